@@ -1,0 +1,71 @@
+// Package reqscope marks the lifetime of one request or job. Loaders keep
+// their memo in the scope, and take its opening as the moment from which data
+// must be fresh.
+//
+// HTTP handlers get a scope from package middleware. Jobs call [Open].
+package reqscope
+
+import (
+	"context"
+	"sync/atomic"
+)
+
+// Scope is one request, job, operation or event.
+type Scope struct {
+	parent *Scope
+	closed atomic.Bool
+	states atomic.Pointer[state]
+	// root is the context that Open returned. It lives here so that opening a
+	// scope is one allocation.
+	root view
+}
+
+// Open returns a context with a scope, and the function that closes it. If ctx
+// already has an open scope, that one is reused and done does nothing.
+func Open(ctx context.Context) (scoped context.Context, done func()) {
+	if scope, _ := From(ctx); scope != nil {
+		return ctx, func() {}
+	}
+	return OpenNew(ctx)
+}
+
+// OpenNew is like [Open], but never reuses a scope. Call it when the identity
+// behind a context changes. The new scope inherits the context's [Mode].
+func OpenNew(ctx context.Context) (scoped context.Context, done func()) {
+	parent, mode := From(ctx)
+	scope := &Scope{parent: parent}
+	scope.root = view{Context: ctx, scope: scope, mode: mode}
+	return &scope.root, scope.close
+}
+
+// From returns the context's scope and mode. The scope is nil if there is none
+// or if it has closed.
+func From(ctx context.Context) (*Scope, Mode) {
+	v, ok := ctx.Value(viewKey{}).(*view)
+	if !ok {
+		return nil, 0
+	}
+	if v.scope == nil || v.scope.closed.Load() {
+		return nil, v.mode
+	}
+	return v.scope, v.mode
+}
+
+// Parent returns the scope in which s was opened, or nil.
+func (s *Scope) Parent() *Scope { return s.parent }
+
+// Reset makes every loader forget what it has loaded in this scope.
+func (s *Scope) Reset() {
+	for state := range s.States() {
+		state.Reset()
+	}
+}
+
+func (s *Scope) close() {
+	if s.closed.Swap(true) {
+		return
+	}
+	for state := range s.States() {
+		state.Close()
+	}
+}
