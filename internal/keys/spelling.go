@@ -1,0 +1,103 @@
+package keys
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/google/uuid"
+)
+
+// MaxBytes is the most text that one key may hold.
+const MaxBytes = 4 << 10
+
+// Spelling says which strings name the same id. It is a set of bits.
+type Spelling uint8
+
+// The bits of a [Spelling].
+const (
+	Exact    Spelling = 0
+	FoldCase Spelling = 1 << iota
+	TrimPadding
+	UUIDText
+)
+
+// ErrNull reports a key with a NULL in it, which no row can match.
+var ErrNull = errors.New("the key is NULL")
+
+// Canonical returns key in its kind's spelling. Its errors never quote the key.
+func (p *Plan[K]) Canonical(key K) (K, error) {
+	if p.plain {
+		return key, nil
+	}
+	return p.respell(key)
+}
+
+func (p *Plan[K]) respell(key K) (K, error) {
+	size := 0
+	for i := range p.parts {
+		part := &p.parts[i]
+		if part.valid != 0 && !*at[bool](&key, part.valid) {
+			return key, ErrNull
+		}
+		if part.Class != String {
+			continue
+		}
+		text := at[string](&key, part.offset)
+		if size += len(*text); size > MaxBytes {
+			return key, fmt.Errorf("it is longer than the limit of %d bytes", MaxBytes)
+		}
+		if part.ID && p.spelling != Exact {
+			canonical, err := p.spelling.apply(*text)
+			if err != nil {
+				return key, err
+			}
+			*text = canonical
+		}
+	}
+	return key, nil
+}
+
+func (s Spelling) apply(text string) (string, error) {
+	if s&TrimPadding != 0 {
+		text = strings.TrimRight(text, " ")
+	}
+	if s&FoldCase != 0 {
+		// Folding would turn every invalid byte into the same rune.
+		if !utf8.ValidString(text) {
+			return "", errors.New("it is not valid UTF-8")
+		}
+		text = strings.ToLower(text)
+	}
+	if s&UUIDText != 0 {
+		id, err := uuid.Parse(text)
+		if err != nil {
+			return "", errors.New("it is not a UUID")
+		}
+		text = id.String()
+	}
+	return text, nil
+}
+
+// Loose returns key without the differences that a database commonly ignores:
+// case, padding, punctuation and leading zeros. Keys with one loose form may
+// match one row. It reports false if keys of this type hold no string.
+func (p *Plan[K]) Loose(key K) (K, bool) {
+	found := false
+	for _, part := range p.parts {
+		if part.Class != String {
+			continue
+		}
+		found = true
+		text := at[string](&key, part.offset)
+		*text = strings.TrimLeft(strings.Map(func(r rune) rune {
+			if unicode.IsLetter(r) || unicode.IsDigit(r) {
+				return unicode.ToLower(r)
+			}
+			return -1
+		}, *text), "0")
+	}
+	return key, found
+}

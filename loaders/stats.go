@@ -1,0 +1,170 @@
+package loaders
+
+// Stats is a snapshot of a group. It holds no key, value or partition. Counters
+// run from the group's creation.
+type Stats struct {
+	Namespace string          `json:"namespace"`
+	Process   CoalescingStats `json:"process"`
+	Memory    MemoryStats     `json:"memory"`
+	// Breaker is "closed", "half-open" or "open", or "none" without a store.
+	Breaker string   `json:"breaker"`
+	Log     LogStats `json:"log"`
+	// Outbox is nil until a relay has reported.
+	Outbox  *OutboxStats  `json:"outbox"`
+	Loaders []LoaderStats `json:"loaders"`
+}
+
+// CoalescingStats describes the flights that scopes can share.
+type CoalescingStats struct {
+	ActiveLeaders   int `json:"activeLeaders"`
+	ActiveFollowers int `json:"activeFollowers"`
+	// OldestLeaderAgeMs is nil when there is no leader.
+	OldestLeaderAgeMs *float64 `json:"oldestLeaderAgeMs"`
+}
+
+// MemoryStats describes the process layer.
+type MemoryStats struct {
+	Bytes    int64 `json:"bytes"`
+	MaxBytes int64 `json:"maxBytes"`
+	Entries  int   `json:"entries"`
+}
+
+// LogStats describes this instance's use of the invalidation log.
+type LogStats struct {
+	// Reads counts catch-ups, and Errors those that failed or timed out.
+	Reads  uint64 `json:"reads"`
+	Errors uint64 `json:"errors"`
+	// Applied counts the targets that were read from the log.
+	Applied uint64 `json:"applied"`
+	// Resets counts the times that the process layer was dropped because
+	// entries of the log may have been lost.
+	Resets uint64 `json:"resets"`
+	// AgeMs is the time since the last good catch-up began, or nil.
+	AgeMs *float64 `json:"ageMs"`
+	// Invalidations counts the targets that this instance was asked to
+	// invalidate, FailedInvalidations those that missed the store at first,
+	// and PendingInvalidations those that are still being retried.
+	Invalidations        uint64 `json:"invalidations"`
+	FailedInvalidations  uint64 `json:"failedInvalidations"`
+	PendingInvalidations int    `json:"pendingInvalidations"`
+}
+
+// LoaderStats describes one loader.
+type LoaderStats struct {
+	Name string `json:"name"`
+	Kind string `json:"kind"`
+	// Sharing is "private", "public" or "partitioned".
+	Sharing string `json:"sharing"`
+	// Policy is the one in force; for a partitioned loader, the latest that
+	// the provider gave for any partition.
+	Policy PolicyStats `json:"policy"`
+
+	// MemoHits are added as each scope closes.
+	MemoHits    uint64 `json:"memoHits"`
+	ProcessHits uint64 `json:"processHits"`
+	RedisHits   uint64 `json:"redisHits"`
+	// SourceKeys counts the keys that were sent to the source, in Batches.
+	SourceKeys uint64 `json:"sourceKeys"`
+	Batches    uint64 `json:"batches"`
+	// ScopeCoalesced counts loads that joined another load of their scope, and
+	// GroupCoalesced those that joined another scope's flight.
+	ScopeCoalesced uint64 `json:"scopeCoalesced"`
+	GroupCoalesced uint64 `json:"groupCoalesced"`
+	// Stale counts keys that were answered with an expired value.
+	Stale uint64 `json:"stale"`
+	// Unscoped counts keys that were loaded outside an open scope.
+	Unscoped uint64 `json:"unscoped"`
+	// Oversized counts values that were served but were too large to cache.
+	Oversized uint64 `json:"oversized"`
+	// Queued is the number of keys that wait for a batch to leave.
+	Queued int64 `json:"queued"`
+
+	// Reasons counts source batches by why they left: "idle" (the process had
+	// nothing else to run), "lull" (keys stopped arriving), "limit" (they kept
+	// arriving for too long), "full", "window", "flush", "slot" (an earlier
+	// fetch ended), "overflow" (earlier fetches were slow), "retry" or "direct".
+	Reasons map[string]uint64 `json:"reasons"`
+	// BatchSize is in keys. Wait, from a batch's first key to its leaving, and
+	// SourceLatency are in seconds. All three describe source batches.
+	BatchSize     Histogram `json:"batchSize"`
+	Wait          Histogram `json:"wait"`
+	SourceLatency Histogram `json:"sourceLatency"`
+
+	Errors ErrorStats  `json:"errors"`
+	Shadow ShadowStats `json:"shadow"`
+}
+
+// PolicyStats is a loader's policy with nothing left to inherit.
+type PolicyStats struct {
+	Disabled      bool    `json:"disabled"`
+	Memo          bool    `json:"memo"`
+	Coalesce      bool    `json:"coalesce"`
+	ProcessTTLMs  float64 `json:"processTtlMs"`
+	RedisTTLMs    float64 `json:"redisTtlMs"`
+	NotFoundTTLMs float64 `json:"notFoundTtlMs"`
+	ReadTimeoutMs float64 `json:"readTimeoutMs"`
+	StaleForMs    float64 `json:"staleForMs"`
+	ProcessRamp   float64 `json:"processRamp"`
+	RedisRamp     float64 `json:"redisRamp"`
+	ShadowRamp    float64 `json:"shadowRamp"`
+}
+
+// ErrorStats counts failures once per batch or look-up, not per caller.
+type ErrorStats struct {
+	Source        uint64 `json:"source"`
+	SourceTimeout uint64 `json:"sourceTimeout"`
+	Redis         uint64 `json:"redis"`
+	RedisTimeout  uint64 `json:"redisTimeout"`
+	// Codec counts values that could not be encoded or decoded.
+	Codec  uint64 `json:"codec"`
+	Policy uint64 `json:"policy"`
+	// QueueFull counts loads that were refused.
+	QueueFull uint64 `json:"queueFull"`
+}
+
+// ShadowStats counts shadow jobs by outcome.
+type ShadowStats struct {
+	Match    uint64 `json:"match"`
+	Mismatch uint64 `json:"mismatch"`
+	// Superseded jobs saw a difference that a write explained.
+	Superseded uint64 `json:"superseded"`
+	// Filled jobs found Redis empty for a key that is ramped out, and filled it.
+	Filled uint64 `json:"filled"`
+	// Dropped jobs found no capacity, or a job running for their key.
+	Dropped uint64 `json:"dropped"`
+	// Failed jobs met an error, their deadline or Close.
+	Failed uint64 `json:"failed"`
+}
+
+// Histogram counts observations in buckets.
+type Histogram struct {
+	// Bounds are inclusive upper bounds. Counts has one count for each, not
+	// cumulative, and a last one for everything above.
+	Bounds []float64 `json:"bounds"`
+	Counts []uint64  `json:"counts"`
+	Sum    float64   `json:"sum"`
+}
+
+// OutboxStats is a relay's view of the invalidation outbox.
+type OutboxStats struct {
+	// Pending is the number of rows that wait, and LagMs the age of the oldest.
+	Pending int64   `json:"pending"`
+	LagMs   float64 `json:"lagMs"`
+	// Relayed counts the rows that this instance has turned into invalidations.
+	Relayed uint64 `json:"relayed"`
+	// Failing reports that the relay's last round failed.
+	Failing bool `json:"failing"`
+}
+
+// Usage is what one loader has done in one scope.
+type Usage struct {
+	Loader      string `json:"loader"`
+	Loads       int    `json:"loads"`
+	MemoHits    int    `json:"memoHits"`
+	ProcessHits int    `json:"processHits"`
+	RedisHits   int    `json:"redisHits"`
+	// Batches counts the source batches that the scope waited for.
+	Batches int `json:"batches"`
+	// Stale counts the loads that were answered with an expired value.
+	Stale int `json:"stale"`
+}
