@@ -81,8 +81,8 @@ type LoaderStats struct {
 
 	// Reasons counts source batches by why they left: "idle" (the process had
 	// nothing else to run), "lull" (keys stopped arriving), "limit" (they kept
-	// arriving for too long), "full", "window", "flush", "slot" (an earlier
-	// fetch ended), "overflow" (earlier fetches were slow), "retry" or "direct".
+	// arriving for too long), "full", "window", "flush", "overflow" (earlier
+	// fetches were slow), "retry" or "direct".
 	Reasons map[string]uint64 `json:"reasons"`
 	// BatchSize is in keys. Wait, from a batch's first key to its leaving, and
 	// SourceLatency are in seconds. All three describe source batches.

@@ -16,6 +16,8 @@ const (
 	InTransaction
 	// InFetch loads call their source directly.
 	InFetch
+	// Streaming loads are as if disabled. A new scope does not inherit the bit.
+	Streaming
 )
 
 // Disable returns a context whose loads use no memo, cache or flight. They are

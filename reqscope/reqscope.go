@@ -23,7 +23,7 @@ type Scope struct {
 // Open returns a context with a scope, and the function that closes it. If ctx
 // already has an open scope, that one is reused and done does nothing.
 func Open(ctx context.Context) (scoped context.Context, done func()) {
-	if scope, _ := From(ctx); scope != nil {
+	if scope, mode := From(ctx); scope != nil && mode&Streaming == 0 {
 		return ctx, func() {}
 	}
 	return OpenNew(ctx)
@@ -32,10 +32,22 @@ func Open(ctx context.Context) (scoped context.Context, done func()) {
 // OpenNew is like [Open], but never reuses a scope. Call it when the identity
 // behind a context changes. The new scope inherits the context's [Mode].
 func OpenNew(ctx context.Context) (scoped context.Context, done func()) {
+	scope := newScope(ctx, 0)
+	return &scope.root, scope.close
+}
+
+// OpenStream opens the scope of a long-lived connection. Its own loads are as
+// if disabled, and [Open] gives each piece of work under it a scope of its own.
+func OpenStream(ctx context.Context) (scoped context.Context, done func()) {
+	scope := newScope(ctx, Streaming)
+	return &scope.root, scope.close
+}
+
+func newScope(ctx context.Context, bits Mode) *Scope {
 	parent, mode := From(ctx)
 	scope := &Scope{parent: parent}
-	scope.root = view{Context: ctx, scope: scope, mode: mode}
-	return &scope.root, scope.close
+	scope.root = view{Context: ctx, scope: scope, mode: mode&^Streaming | bits}
+	return scope
 }
 
 // From returns the context's scope and mode. The scope is nil if there is none

@@ -101,3 +101,26 @@ func (p *Plan[K]) Loose(key K) (K, bool) {
 	}
 	return key, found
 }
+
+// Clone returns key with strings of its own, so that keeping it does not keep
+// the request that they were cut from.
+func (p *Plan[K]) Clone(key K) K {
+	for i := range p.parts {
+		if p.parts[i].Class == String {
+			text := at[string](&key, p.parts[i].offset)
+			*text = strings.Clone(*text)
+		}
+	}
+	return key
+}
+
+// CanonicalID is [Plan.Canonical] for a key whose arguments do not matter, and
+// so may be NULL.
+func (p *Plan[K]) CanonicalID(key K) (K, error) {
+	for _, part := range p.parts {
+		if !part.ID && part.valid != 0 {
+			*at[bool](&key, part.valid) = true
+		}
+	}
+	return p.Canonical(key)
+}

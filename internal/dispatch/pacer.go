@@ -1,0 +1,145 @@
+// Package dispatch decides when a batch leaves, and how many may run at once.
+package dispatch
+
+import (
+	"runtime"
+	"runtime/metrics"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Reason is why a batch left.
+type Reason uint8
+
+// The reasons. The pacer gives Idle, Lull and Limit.
+const (
+	Waiting Reason = iota // it has not been told to leave
+	Idle
+	Lull
+	Limit
+	Full
+	Window
+	Flush
+	Overflow
+	Retry
+	Direct
+	Reasons // the number of reasons
+)
+
+func (r Reason) String() string {
+	return [...]string{"", "idle", "lull", "limit", "full", "window", "flush", "overflow", "retry", "direct"}[r]
+}
+
+const (
+	// lull is how long a batch waits for its next key in a busy process.
+	lull = 100 * time.Microsecond
+	// limit is how long a batch waits while keys keep coming.
+	limit = time.Millisecond
+	// maxRounds ends the wait where the clock stands still, as in a synctest bubble.
+	maxRounds = 1000
+)
+
+// Wave is a batch that is gathering keys.
+type Wave interface {
+	// Arrivals returns a count that changes with each new key.
+	Arrivals() uint32
+	// Depart is called once for each Watch. It must not block.
+	Depart(Reason)
+}
+
+// Pacer tells waves when their keys have stopped arriving.
+//
+// A timer cannot do that: on an idle process even the shortest takes over a
+// millisecond. So the pacer asks the scheduler. If no other goroutine is
+// running or runnable, every resolver that could add a key is already waiting,
+// and the batch leaves at once. A busy process is never in that state, and
+// there the batch leaves after a lull.
+//
+// One goroutine watches all waves, since two would each see the other running.
+// It exists only while there is a wave to watch.
+type Pacer struct {
+	mu      sync.Mutex // guards added and running
+	added   []Wave
+	running bool
+
+	// These belong to the running goroutine.
+	watches []watch
+	samples [2]metrics.Sample
+}
+
+type watch struct {
+	wave           Wave
+	arrivals       uint32
+	rounds         int
+	began, arrived time.Time
+}
+
+// Watch starts watching a wave.
+func (p *Pacer) Watch(wave Wave) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.added = append(p.added, wave)
+	if !p.running {
+		p.running = true
+		go p.run()
+	}
+}
+
+func (p *Pacer) run() {
+	for p.adopt() {
+		runnable, running := p.schedulerLoad()
+		idle, now := runnable == 0 && running <= 1, time.Now()
+		for i := range p.watches {
+			w := &p.watches[i]
+			if reason := w.judge(idle, now); reason != Waiting {
+				w.wave.Depart(reason)
+				w.wave = nil
+			}
+		}
+		p.watches = slices.DeleteFunc(p.watches, func(w watch) bool { return w.wave == nil })
+		// Yielding wakes an idle core, which then counts as running. So yield
+		// only when there is something to yield to.
+		if runnable > 0 && len(p.watches) > 0 {
+			runtime.Gosched()
+		}
+	}
+}
+
+// adopt takes over the added waves, and reports whether there is any to watch.
+func (p *Pacer) adopt() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, wave := range p.added {
+		now := time.Now()
+		p.watches = append(p.watches, watch{wave: wave, arrivals: wave.Arrivals(), began: now, arrived: now})
+	}
+	clear(p.added)
+	p.added = p.added[:0]
+	p.running = len(p.watches) > 0
+	return p.running
+}
+
+func (p *Pacer) schedulerLoad() (runnable, running uint64) {
+	p.samples[0].Name = "/sched/goroutines/runnable:goroutines"
+	p.samples[1].Name = "/sched/goroutines/running:goroutines"
+	metrics.Read(p.samples[:])
+	return p.samples[0].Value.Uint64(), p.samples[1].Value.Uint64()
+}
+
+func (w *watch) judge(idle bool, now time.Time) Reason {
+	w.rounds++
+	if arrivals := w.wave.Arrivals(); arrivals != w.arrivals {
+		w.arrivals, w.arrived, w.rounds = arrivals, now, 0
+	}
+	switch {
+	case idle && w.rounds > 0:
+		return Idle
+	case now.Sub(w.arrived) >= lull || w.rounds >= maxRounds:
+		return Lull
+	case now.Sub(w.began) >= limit:
+		return Limit
+	default:
+		return Waiting
+	}
+}

@@ -1,0 +1,76 @@
+package loaders
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+)
+
+// The errors of a load, for [errors.Is].
+var (
+	// ErrNotFound means that the source has no value for the key.
+	ErrNotFound = errors.New("not found")
+	// ErrBadKey means that the key cannot name a value.
+	ErrBadKey = errors.New("bad key")
+	// ErrUnavailable is for sources to wrap when they cannot reach their
+	// server. Such a failure is not retried, and allows a stale value.
+	ErrUnavailable = errors.New("source unavailable")
+	// ErrPanic means that a callback panicked or called runtime.Goexit. The
+	// cause and the stack are in the log.
+	ErrPanic = errors.New("a callback panicked")
+	// ErrQueueFull means that the load waited for Options.QueueTimeout.
+	ErrQueueFull = errors.New("the queue is full")
+	// ErrTooManyKeys means that one call had more than [MaxKeys].
+	ErrTooManyKeys = errors.New("too many keys")
+	// ErrClosed means that the group has been closed.
+	ErrClosed = errors.New("fanin: the group is closed")
+)
+
+// TimeoutError means that a fetch passed its source deadline. It matches
+// [context.DeadlineExceeded].
+type TimeoutError struct {
+	Loader string
+	Budget time.Duration
+}
+
+func (e *TimeoutError) Error() string {
+	return fmt.Sprintf("fanin: loader %q: the source did not answer within %v", e.Loader, e.Budget)
+}
+
+func (e *TimeoutError) Unwrap() error { return context.DeadlineExceeded }
+
+// KeyErrors is returned by a fetch, beside its values, to fail only some keys.
+// An error that matches [ErrNotFound] counts as an absent key.
+type KeyErrors[K comparable] map[K]error
+
+func (e KeyErrors[K]) Error() string { return fmt.Sprintf("%d keys failed", len(e)) }
+
+// notFoundError also matches the source's own error for an absent row.
+type notFoundError struct {
+	loader string
+	also   error
+}
+
+func (e *notFoundError) Error() string { return e.loader + " not found" }
+
+func (e *notFoundError) Is(target error) bool {
+	return target == ErrNotFound || errors.Is(e.also, target)
+}
+
+func (l *Loader[K, V]) errorf(format string, args ...any) error {
+	return fmt.Errorf("fanin: loader %q: %w", l.name, fmt.Errorf(format, args...))
+}
+
+func timedOut(err error) bool {
+	netErr, ok := errors.AsType[net.Error](err)
+	return ok && netErr.Timeout() || errors.Is(err, context.DeadlineExceeded)
+}
+
+// unreachable reports a failure that no key can have caused.
+func unreachable(err error) bool {
+	_, network := errors.AsType[*net.OpError](err)
+	return network || timedOut(err) || errors.Is(err, ErrUnavailable) || errors.Is(err, io.ErrUnexpectedEOF)
+}

@@ -1,0 +1,263 @@
+package loaders
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/fanin-go/fanin/cache"
+	"github.com/fanin-go/fanin/internal/dispatch"
+	"github.com/fanin-go/fanin/reqscope"
+)
+
+// fetch takes a batch to the source.
+func (b *batch[K, V]) fetch(ctx context.Context) {
+	ln, l := b.queue.lane, b.queue.lane.loader
+	began := time.Now()
+	serial := l.counters.batchLeft(b.reason, len(b.keys), began.Sub(b.opened))
+	bounded(ctx, l.group, func(ctx context.Context) ([]outcome[V], error) {
+		ctx = &fetchContext{Context: ctx, values: b.values, partition: ln.partition}
+		return l.readSource(ctx, b.info(StageSource, len(b.keys)), ln.partition, b.keys, b.flights[0].own)
+	}, func(outcomes []outcome[V], err error) {
+		defer b.end()
+		if b.fetched() {
+			l.counters.batchEnded(time.Since(began), err)
+			b.conclude(outcomes, err, serial)
+		}
+	})
+}
+
+// fetched frees the batch's slot, and reports whether its flights still stand.
+func (b *batch[K, V]) fetched() bool {
+	b.queue.lane.mu.Lock()
+	defer b.queue.lane.mu.Unlock()
+	b.returnSlot()
+	b.queue.advance()
+	if b.grace != nil {
+		b.grace.Stop()
+	}
+	if b.cancel == nil {
+		return false
+	}
+	b.cancel()
+	b.cancel = nil
+	return true
+}
+
+// conclude stores a fetch's outcomes, answers the callers, and fills Redis.
+func (b *batch[K, V]) conclude(outcomes []outcome[V], err error, serial uint64) {
+	ln, l := b.queue.lane, b.queue.lane.loader
+	outcomeOf := func(f *flight[K, V]) outcome[V] {
+		if err != nil {
+			return outcome[V]{err: err}
+		}
+		return outcomes[f.slot]
+	}
+	flights := ln.recoverStale(b.flights, outcomeOf)
+	if err != nil && b.retryPerScope(flights, err) {
+		return
+	}
+	for _, f := range flights {
+		if o := outcomeOf(f); o.err == nil {
+			l.writeProcess(ln.partition, f, o.Item, f.route.policy.processTTL)
+			if f.route.shadow && !f.route.redis && f.route.policy.redisTTL > 0 {
+				l.shadow(ln.partition, shadowJob[K, V]{key: f.key, served: o.Item, from: fromSource, policy: f.route.policy})
+			}
+		}
+	}
+	ln.settle(flights, outcomeOf, serial)
+	b.fillRedis(flights)
+}
+
+// retryPerScope gives each scope of a failed batch a batch of its own, in case
+// another scope's key was the cause. It reports whether it did.
+func (b *batch[K, V]) retryPerScope(flights []*flight[K, V], err error) bool {
+	if len(b.keys) == 1 || unreachable(err) || errors.Is(err, ErrPanic) || errors.Is(err, ErrClosed) {
+		return false
+	}
+	q, ln := b.queue, b.queue.lane
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	// Callers that have gone count too: the error may quote their keys.
+	var scopes keySet[*memo[K, V]]
+	for _, f := range b.flights {
+		for c := f.calls; c != nil; c = c.next {
+			scopes.add(c.memo)
+		}
+	}
+	if len(scopes.keys) == 1 {
+		return false
+	}
+	retries := make([]*batch[K, V], len(scopes.keys))
+	for c := range waitingCalls(flights) {
+		retry := &retries[scopes.find(c.memo)]
+		if *retry == nil {
+			*retry = q.newBatch(1)
+			(*retry).reason = dispatch.Retry
+			q.waiting = append(q.waiting, *retry)
+		}
+		f := &flight[K, V]{key: c.key, route: route{policy: c.route.policy}}
+		ln.attach(c, f)
+		(*retry).put(f, (*retry).find(f.key))
+	}
+	for _, f := range flights {
+		ln.retire(f)
+	}
+	q.advance()
+	return true
+}
+
+// withSourceDeadline returns the context of one fetch.
+func (l *Loader[K, V]) withSourceDeadline(parent context.Context, own *closure[V]) (context.Context, context.CancelFunc) {
+	budget := l.options.SourceTimeout
+	if own != nil && own.timeout > 0 {
+		budget = own.timeout
+	}
+	if budget == NoTimeout {
+		return context.WithCancel(parent)
+	}
+	return context.WithTimeoutCause(parent, budget, &TimeoutError{Loader: l.name, Budget: budget})
+}
+
+// direct reads the source on the caller's goroutine and context.
+func (l *Loader[K, V]) direct(ctx context.Context, partition string, keys []K, own *closure[V]) []answer[K, V] {
+	if own != nil && own.timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = l.withSourceDeadline(ctx, own)
+		defer cancel()
+	}
+	began := time.Now()
+	l.counters.batchLeft(dispatch.Direct, len(keys), 0)
+	info := BatchInfo{Loader: l.name, Stage: StageSource, Keys: len(keys), Reason: dispatch.Direct.String(), Callers: []context.Context{ctx}}
+	outcomes, err := try(l.group, func() ([]outcome[V], error) {
+		return l.readSource(&fetchContext{Context: ctx, partition: partition}, info, partition, keys, own)
+	})
+	if timeout, ok := context.Cause(ctx).(*TimeoutError); ok { //nolint:errorlint // Only our own cause counts.
+		err = timeout
+	}
+	l.counters.batchEnded(time.Since(began), err)
+	answers := make([]answer[K, V], len(keys))
+	for i := range answers {
+		switch a := &answers[i]; {
+		case err != nil:
+			a.err = err
+		case outcomes[i].err != nil:
+			a.err = outcomes[i].err
+		default:
+			a.value, a.err = l.deliver(outcomes[i].Item)
+		}
+	}
+	return answers
+}
+
+// readSource returns an outcome for each key, or the error of the whole fetch.
+func (l *Loader[K, V]) readSource(ctx context.Context, info BatchInfo, partition string, keys []K, own *closure[V]) ([]outcome[V], error) {
+	return observe(reqscope.With(ctx, reqscope.InFetch), l.group, info, func(ctx context.Context) ([]outcome[V], error) {
+		if own == nil {
+			return l.callFetch(ctx, partition, keys)
+		}
+		value, err := own.load(ctx)
+		if l.isNotFound(err) {
+			return []outcome[V]{{Item: l.absent()}}, nil
+		}
+		return []outcome[V]{{Item: cache.Item[V]{Value: value, Found: true}}}, err
+	})
+}
+
+func (l *Loader[K, V]) isNotFound(err error) bool {
+	return err != nil && (errors.Is(err, ErrNotFound) || errors.Is(err, l.source.NotFound))
+}
+
+func (l *Loader[K, V]) callFetch(ctx context.Context, partition string, keys []K) ([]outcome[V], error) {
+	// The fetch gets a copy of the keys, since it may sort them.
+	found, err := l.source.Fetch(ctx, Batch[K]{Keys: slices.Clone(keys), Partition: partition, Canonical: l.respell})
+	failed, perKey := errors.AsType[KeyErrors[K]](err)
+	if err != nil && !perKey {
+		return nil, err
+	}
+	if found, err = l.respellRows(found); err != nil {
+		return nil, err
+	}
+	outcomes := make([]outcome[V], len(keys))
+	var absent []int
+	matched := 0
+	for i, key := range keys {
+		value, ok := found[key]
+		if ok {
+			matched++
+		}
+		switch err := failed[key]; {
+		case err != nil && !l.isNotFound(err):
+			outcomes[i].err = err
+		case ok && err == nil:
+			outcomes[i].Item = cache.Item[V]{Value: value, Found: true}
+		default:
+			outcomes[i].Item = l.absent()
+			absent = append(absent, i)
+		}
+	}
+	if matched < len(found) {
+		return nil, l.errorf("the source returned a row whose key nobody asked for; " +
+			"if the database ignores case, padding or the form of a UUID, set Options.Spelling")
+	}
+	if len(absent) > 0 && len(absent) < len(keys) {
+		l.refetchTwins(ctx, partition, keys, found, absent, outcomes)
+	}
+	return outcomes, nil
+}
+
+// refetchTwins asks again for absent keys that differ from a found one only in
+// spelling. If the database ignores that difference, one row answered both,
+// and on their own they give an error and not a silent not-found.
+func (l *Loader[K, V]) refetchTwins(ctx context.Context, partition string, keys []K, found map[K]V, absent []int, outcomes []outcome[V]) {
+	if _, hasText := l.keys.Loose(keys[0]); !hasText {
+		return
+	}
+	rows := make(map[K]bool, len(found))
+	for key := range found {
+		loose, _ := l.keys.Loose(key)
+		rows[loose] = true
+	}
+	var twins []K
+	absent = slices.DeleteFunc(absent, func(i int) bool {
+		loose, _ := l.keys.Loose(keys[i])
+		if rows[loose] {
+			twins = append(twins, keys[i])
+		}
+		return !rows[loose]
+	})
+	if len(twins) == 0 {
+		return
+	}
+	again, err := l.callFetch(ctx, partition, twins)
+	for n, i := range absent {
+		if err != nil {
+			outcomes[i] = outcome[V]{err: err}
+		} else {
+			outcomes[i] = again[n]
+		}
+	}
+}
+
+// respell returns key in its canonical spelling, or unchanged if it has none.
+func (l *Loader[K, V]) respell(key K) K {
+	if canonical, err := l.keys.Canonical(key); err == nil {
+		return canonical
+	}
+	return key
+}
+
+func (l *Loader[K, V]) respellRows(found map[K]V) (map[K]V, error) {
+	if l.options.Spelling == 0 {
+		return found, nil
+	}
+	canonical := make(map[K]V, len(found))
+	for key, value := range found {
+		canonical[l.respell(key)] = value
+	}
+	if len(canonical) < len(found) {
+		return nil, l.errorf("the source returned two rows for one key, in different spellings")
+	}
+	return canonical, nil
+}

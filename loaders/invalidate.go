@@ -1,0 +1,122 @@
+package loaders
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/fanin-go/fanin/cache"
+	"github.com/fanin-go/fanin/internal/keys"
+	"github.com/fanin-go/fanin/reqscope"
+)
+
+// Invalidate drops the keys' entities from every layer of every instance: in
+// all loaders of the kind, all partitions, and with all arguments. Call it
+// after the commit; inside a transaction it waits for the commit by itself.
+//
+// When it returns nil, no scope that opens later sees older data. When the
+// store cannot be reached it returns the error, and keeps trying.
+func (l *Loader[K, V]) Invalidate(ctx context.Context, keys ...K) error {
+	if len(keys) > MaxKeys {
+		return l.tooMany(len(keys))
+	}
+	targets, badKey := l.entities(keys)
+	return errors.Join(badKey, l.group.Invalidate(ctx, targets...))
+}
+
+// entities leaves out keys that cannot have been loaded, and reports the last.
+func (l *Loader[K, V]) entities(of []K) (targets []cache.Target, badKey error) {
+	targets = make([]cache.Target, 0, len(of))
+	for _, key := range of {
+		switch key, err := l.keys.CanonicalID(key); {
+		case err == nil:
+			targets = append(targets, cache.Target{Level: cache.Entity, Name: l.options.Kind, ID: l.idOf(key)})
+		case !errors.Is(err, keys.ErrNull):
+			badKey = l.refuse(err).err
+		}
+	}
+	return targets, badKey
+}
+
+func (l *Loader[K, V]) idOf(key K) string {
+	return string(l.keys.AppendID(make([]byte, 0, 64), &key))
+}
+
+// InvalidateKind is [Loader.Invalidate] for every entity of the loader's kind.
+func (l *Loader[K, V]) InvalidateKind(ctx context.Context) error {
+	return l.group.Invalidate(ctx, cache.Target{Level: cache.Kind, Name: l.options.Kind})
+}
+
+// InvalidatePartition is [Loader.Invalidate] for everything that any loader has
+// loaded for a partition, such as a viewer who lost access.
+func (g *Group) InvalidatePartition(ctx context.Context, partition string) error {
+	return g.Invalidate(ctx, cache.Target{Level: cache.Partition, Name: partition})
+}
+
+// Entity returns the target for an entity of a declared kind, from the parts of
+// its id as a database writes them.
+func (g *Group) Entity(kind string, id ...string) (cache.Target, error) {
+	g.mu.Lock()
+	shape, ok := g.kinds[kind]
+	g.mu.Unlock()
+	if !ok {
+		return cache.Target{}, fmt.Errorf("fanin: no loader has the kind %q", kind)
+	}
+	text, err := shape.Parse(id)
+	if err != nil {
+		return cache.Target{}, fmt.Errorf("fanin: kind %q: %w: %w", kind, ErrBadKey, err)
+	}
+	return cache.Target{Level: cache.Entity, Name: kind, ID: text}, nil
+}
+
+// Invalidate is [Loader.Invalidate] for any mix of targets. It goes on when ctx
+// is cancelled, because the write that it follows has happened.
+func (g *Group) Invalidate(ctx context.Context, targets ...cache.Target) error {
+	if slices.ContainsFunc(targets, func(t cache.Target) bool { return t.Name == "" || t.Level > cache.Partition }) {
+		return errors.New("fanin: an invalidation needs the name of a kind or partition")
+	}
+	if len(targets) == 0 || holdUntilCommit(ctx, g, targets) {
+		return nil
+	}
+	return g.invalidateNow(ctx, targets)
+}
+
+// invalidateNow drops the local copies last. Otherwise a load could bring the
+// old value back from Redis, which matters when the log cannot be written.
+func (g *Group) invalidateNow(ctx context.Context, targets []cache.Target) error {
+	g.work.Add(1)
+	defer g.finishWork()
+	g.retries.asked.Add(uint64(len(targets)))
+	unsent, err := g.send(context.WithoutCancel(ctx), targets)
+	if err != nil {
+		g.retryLater(unsent)
+		g.logger.Warn("fanin: an invalidation did not reach the store", "error", err)
+		err = fmt.Errorf("fanin: the invalidation did not reach the store, so other instances may serve old data until a retry does: %w", err)
+	}
+	g.process.Drop(targets)
+	scope, _ := reqscope.From(ctx)
+	for ; scope != nil; scope = scope.Parent() {
+		for state := range scope.States() {
+			if memo, ok := state.(scopeMemo); ok && memo.owner() == g {
+				memo.forget(targets)
+			}
+		}
+	}
+	return err
+}
+
+// send gives targets to the store. It goes round the breaker: a write is worth
+// its deadline.
+func (g *Group) send(ctx context.Context, targets []cache.Target) (unsent []cache.Target, err error) {
+	for g.config.Store != nil && len(targets) > 0 {
+		chunk := slices.Clone(targets[:min(len(targets), 1000)]) // a late call may outlive the caller's slice
+		if _, err := await(ctx, g, g.config.WriteTimeout, func(ctx context.Context) (none struct{}, err error) {
+			return none, g.config.Store.Invalidate(ctx, g.config.Namespace, chunk)
+		}); err != nil {
+			return targets, err
+		}
+		targets = targets[len(chunk):]
+	}
+	return nil, nil
+}

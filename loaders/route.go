@@ -1,0 +1,130 @@
+package loaders
+
+import (
+	"context"
+	"encoding/binary"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/fanin-go/fanin/internal/keys"
+	"github.com/fanin-go/fanin/reqscope"
+)
+
+// place is where a context puts its loads.
+type place[K comparable, V any] struct {
+	// memo is nil for loads that call the source directly.
+	memo      *memo[K, V]
+	partition string
+	mode      reqscope.Mode
+
+	// policy is found on the first miss, once for many keys.
+	policy *policy
+}
+
+// locate finds the place of n keys that are loaded under ctx.
+func (l *Loader[K, V]) locate(ctx context.Context, n int) (at place[K, V], err error) {
+	scope, mode := reqscope.From(ctx)
+	// A fetch that Close is waiting for may still need its own loads.
+	if mode&reqscope.InFetch == 0 && l.group.closed.Load() {
+		return at, ErrClosed
+	}
+	if l.options.Share.partitioned {
+		if at.partition, err = l.partitionOf(ctx, mode); err != nil {
+			return at, err
+		}
+	}
+	if mode&(reqscope.InTransaction|reqscope.Streaming) != 0 {
+		mode |= reqscope.Disabled
+	}
+	at.mode = mode
+	switch {
+	case mode&reqscope.InFetch != 0:
+	case scope != nil:
+		at.memo = l.memos.Get(scope).of(at.partition)
+	default:
+		l.counters.unscoped.Add(uint64(n))
+		if l.options.Share.shared && mode&reqscope.InTransaction == 0 {
+			at.memo = &memo[K, V]{loader: l, partition: at.partition}
+			at.mode |= reqscope.Disabled
+		}
+	}
+	return at, nil
+}
+
+func (l *Loader[K, V]) partitionOf(ctx context.Context, mode reqscope.Mode) (string, error) {
+	if mode&reqscope.InFetch != 0 {
+		if inherited := Partition(ctx); inherited != "" {
+			return inherited, nil
+		}
+	}
+	partition, err := try(l.group, func() (string, error) { return l.options.Share.partition(ctx) })
+	switch {
+	case err != nil:
+		return "", l.errorf("partition: %w", err)
+	case partition == "":
+		return "", l.errorf("the partition function returned no name")
+	case len(partition) > keys.MaxBytes:
+		return "", l.errorf("the partition's name is longer than the limit of %d bytes", keys.MaxBytes)
+	}
+	return partition, nil
+}
+
+// route is the steps that one key takes.
+type route struct {
+	policy *policy
+	// memo keeps the result in the scope, and join lets other loads of the
+	// scope share the call.
+	memo, join bool
+	// solo keeps the call out of other calls' flights and batches.
+	solo                   bool
+	process, redis, shadow bool
+	// transaction keeps the call in its scope's own lane.
+	transaction bool
+}
+
+// layered reports whether the key's flight is fenced, and so can be shared.
+func (r route) layered() bool { return r.process || r.redis }
+
+// route decides the steps for one key. It can wait for the policy and the log.
+func (l *Loader[K, V]) route(ctx context.Context, at *place[K, V], key K) route {
+	if at.policy == nil {
+		at.policy = l.policyFor(ctx, at.partition)
+	}
+	p := at.policy
+	r := route{policy: p, solo: !p.coalesce, transaction: at.mode&reqscope.InTransaction != 0}
+	if p.disabled || at.mode&reqscope.Disabled != 0 {
+		return r
+	}
+	r.memo, r.join = p.memo, p.coalesce
+	if at.mode&reqscope.Mutating != 0 || p.processTTL == 0 && p.redisTTL == 0 || l.awaitsRetry(at.partition, key) {
+		return r
+	}
+	r.process = p.processTTL > 0 && l.inCohort(processCohort, p.processRamp, at.partition, key)
+	r.redis = p.redisTTL > 0 && l.inCohort(redisCohort, p.redisRamp, at.partition, key)
+	r.shadow = !l.source.closuresOnly && l.inCohort(shadowCohort, p.shadowRamp, at.partition, key)
+	if r.layered() && !at.memo.scope.caughtUp(ctx, l.group) {
+		r.process, r.redis, r.shadow = false, false, false
+	}
+	return r
+}
+
+// Each ramp draws its own cohort.
+const (
+	processCohort = 'p'
+	redisCohort   = 'r'
+	shadowCohort  = 's'
+)
+
+// inCohort reports whether a ramp covers the key. The hash is part of the
+// contract: it is the same on every instance and in every release.
+func (l *Loader[K, V]) inCohort(cohort byte, ramp float64, partition string, key K) bool {
+	if ramp <= 0 || ramp >= 100 {
+		return ramp > 0
+	}
+	text := append(make([]byte, 0, 256), cohort)
+	for _, field := range [...]string{l.name, partition} {
+		text = append(binary.AppendUvarint(text, uint64(len(field))), field...)
+	}
+	text = l.keys.AppendArgs(append(l.keys.AppendID(text, &key), ';'), &key)
+	return float64(xxhash.Sum64(text)%1_000_000) < ramp*10_000
+}

@@ -1,0 +1,90 @@
+package loaders
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/fanin-go/fanin/cache"
+	"github.com/fanin-go/fanin/reqscope"
+)
+
+// Transaction holds invalidations until a database transaction commits. It is
+// for adapters; with pgx, use package pg.
+type Transaction struct {
+	outer      context.Context
+	parent     *Transaction // set for a savepoint
+	closeScope func()
+
+	mu    sync.Mutex // guards ended and held
+	ended bool
+	held  map[*Group][]cache.Target
+}
+
+type transactionKey struct{}
+
+// Begin returns the context of a transaction, or of a savepoint if ctx is
+// already in one. Loads under it batch only with each other, use no memo,
+// flight or layer, and pass its values to their fetch.
+func Begin(ctx context.Context) (context.Context, *Transaction) {
+	inner, t := BeginIndependent(ctx)
+	t.parent, _ = ctx.Value(transactionKey{}).(*Transaction)
+	return inner, t
+}
+
+// BeginIndependent is like [Begin], for a transaction that commits on its own
+// even if ctx is in another.
+func BeginIndependent(ctx context.Context) (context.Context, *Transaction) {
+	t := &Transaction{outer: ctx, held: map[*Group][]cache.Target{}}
+	inner, closeScope := reqscope.OpenNew(reqscope.With(ctx, reqscope.InTransaction))
+	t.closeScope = closeScope
+	return context.WithValue(inner, transactionKey{}, t), t
+}
+
+// Commit sends the held invalidations, or for a savepoint hands them to its
+// transaction, and makes the enclosing scopes forget what they have loaded.
+// Call it after the database's commit, also when that one's outcome is unknown.
+func (t *Transaction) Commit(ctx context.Context) error {
+	var errs []error
+	for g, targets := range t.end() {
+		if !t.parent.hold(g, targets) {
+			errs = append(errs, g.invalidateNow(ctx, targets))
+		}
+	}
+	// Triggers may invalidate in place of the program, and they reach no memo.
+	for scope, _ := reqscope.From(t.outer); scope != nil; scope = scope.Parent() {
+		scope.Reset()
+	}
+	return errors.Join(errs...)
+}
+
+// Rollback forgets the held invalidations. After Commit it does nothing.
+func (t *Transaction) Rollback() { t.end() }
+
+func (t *Transaction) end() map[*Group][]cache.Target {
+	t.closeScope()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	held := t.held
+	t.ended, t.held = true, nil
+	return held
+}
+
+// hold gives targets to the innermost transaction that is still open, if any.
+func (t *Transaction) hold(g *Group, targets []cache.Target) bool {
+	if t == nil {
+		return false
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.ended {
+		return t.parent.hold(g, targets)
+	}
+	t.held[g] = append(t.held[g], targets...)
+	return true
+}
+
+func holdUntilCommit(ctx context.Context, g *Group, targets []cache.Target) bool {
+	t, _ := ctx.Value(transactionKey{}).(*Transaction)
+	return t.hold(g, targets)
+}
