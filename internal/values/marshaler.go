@@ -1,0 +1,107 @@
+package values
+
+import (
+	"bytes"
+	stdencoding "encoding"
+	"fmt"
+	"reflect"
+
+	"github.com/vmihailenco/msgpack/v5/msgpcode"
+)
+
+// marshaler is one of the standard pairs of methods that carry private state.
+type marshaler struct {
+	name        string
+	write, read reflect.Type
+	marshal     func(pointer any) ([]byte, error)
+	unmarshal   func(pointer any, data []byte) error
+}
+
+const binaryMarshaler = "binary"
+
+type (
+	gobEncoder      interface{ GobEncode() ([]byte, error) }
+	gobDecoder      interface{ GobDecode([]byte) error }
+	jsonMarshaler   interface{ MarshalJSON() ([]byte, error) }
+	jsonUnmarshaler interface{ UnmarshalJSON([]byte) error }
+)
+
+func newMarshaler[W, R any](name string, marshal func(W) ([]byte, error), unmarshal func(R, []byte) error) marshaler {
+	return marshaler{
+		name: name, write: reflect.TypeFor[W](), read: reflect.TypeFor[R](),
+		marshal:   func(pointer any) ([]byte, error) { return marshal(pointer.(W)) },
+		unmarshal: func(pointer any, data []byte) error { return unmarshal(pointer.(R), data) },
+	}
+}
+
+// ownMarshaler returns the most exact marshaler of the struct t. One that an
+// embedded field has too does not count, since it would drop the other fields.
+func ownMarshaler(t reflect.Type) (marshaler, bool) {
+	for _, m := range []marshaler{
+		newMarshaler(binaryMarshaler, stdencoding.BinaryMarshaler.MarshalBinary, stdencoding.BinaryUnmarshaler.UnmarshalBinary),
+		newMarshaler("gob", gobEncoder.GobEncode, gobDecoder.GobDecode),
+		newMarshaler("text", stdencoding.TextMarshaler.MarshalText, stdencoding.TextUnmarshaler.UnmarshalText),
+		newMarshaler("JSON", jsonMarshaler.MarshalJSON, jsonUnmarshaler.UnmarshalJSON),
+	} {
+		if declares(t, m.write) && declares(t, m.read) {
+			return m, true
+		}
+	}
+	return marshaler{}, false
+}
+
+func declares(t, method reflect.Type) bool {
+	for f := range t.Fields() {
+		if f.Anonymous && (f.Type.Implements(method) || reflect.PointerTo(f.Type).Implements(method)) {
+			return false
+		}
+	}
+	return reflect.PointerTo(t).Implements(method)
+}
+
+// coder carries a value as its marshaler's bytes, or as false for the zero
+// value, which many marshalers cannot give back.
+func (m marshaler) coder(path string) coder {
+	return coder{
+		encode: func(e *encoder, v reflect.Value) error {
+			if v.IsZero() {
+				return e.EncodeBool(false)
+			}
+			data, err := m.marshalExactly(v)
+			if err != nil {
+				return fmt.Errorf("%s: %w", path, err)
+			}
+			if data == nil {
+				data = []byte{}
+			}
+			return e.EncodeBytes(data)
+		},
+		decode: func(d *decoder, v reflect.Value) error {
+			if d.skip(msgpcode.False) {
+				return nil
+			}
+			data, err := d.view()
+			if err != nil {
+				return err
+			}
+			return m.unmarshal(v.Addr().Interface(), bytes.Clone(data))
+		},
+	}
+}
+
+// marshalExactly reads its result back, because a marshaler that was written
+// for an API may round a number or leave out a secret.
+func (m marshaler) marshalExactly(v reflect.Value) ([]byte, error) {
+	data, err := m.marshal(v.Addr().Interface())
+	if err != nil {
+		return nil, err
+	}
+	back := reflect.New(v.Type())
+	if err := m.unmarshal(back.Interface(), bytes.Clone(data)); err != nil {
+		return nil, err
+	}
+	if !(comparison{}).equal(v, back.Elem(), false) {
+		return nil, fmt.Errorf("the %s marshaler of %v loses part of the value; supply Source.Codec", m.name, v.Type())
+	}
+	return data, nil
+}
