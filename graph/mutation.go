@@ -1,0 +1,44 @@
+package graph
+
+import (
+	"context"
+
+	"github.com/99designs/gqlgen/graphql"
+
+	"github.com/fanin-go/fanin/reqscope"
+)
+
+// mutate makes a mutation's loads see its writes, invalidated or not. It wraps
+// this operation's middleware, because a field interceptor on the server would
+// cost every field of every query.
+func mutate(ctx context.Context, op *graphql.OperationContext) context.Context {
+	// gqlgen chains field contexts as outside ← Mutation ← root field. Outside is
+	// nil, unless a resolver of another operation is running this one.
+	outside := graphql.GetFieldContext(ctx)
+	aroundRoot, aroundField := op.RootResolverMiddleware, op.ResolverMiddleware
+
+	op.RootResolverMiddleware = func(ctx context.Context, next graphql.RootResolver) graphql.Marshaler {
+		// A payload can hold the Query type, whose fields come through here too.
+		if graphql.GetFieldContext(ctx).Parent == outside {
+			forget(ctx)
+		}
+		return aroundRoot(ctx, next)
+	}
+	op.ResolverMiddleware = func(ctx context.Context, next graphql.Resolver) (any, error) {
+		if graphql.GetFieldContext(ctx).Parent.Parent != outside {
+			return aroundField(ctx, next)
+		}
+		return aroundField(ctx, func(ctx context.Context) (any, error) {
+			defer forget(ctx) // a resolver that fails may have written first
+			return next(ctx)
+		})
+	}
+	return reqscope.With(ctx, reqscope.Mutating)
+}
+
+// forget drops the memo of the context's scope and of those around it.
+func forget(ctx context.Context) {
+	for scope, _ := reqscope.From(ctx); scope != nil; scope = scope.Parent() {
+		scope.Reset()
+	}
+}
