@@ -1,0 +1,190 @@
+// Polls this page's own address for JSON, and draws it.
+
+const pollMs = 1000;
+const keptSeconds = 60;
+const samples = []; // snapshots, oldest first
+const steps = []; // what happened between each sample and the next
+
+// el makes an element. Strings become text nodes, so a name is never markup.
+function el(tag, className, ...children) {
+  const node = document.createElement(tag);
+  if (className) node.className = className;
+  node.append(...children.flat().filter(Boolean));
+  return node;
+}
+
+function svg(tag, attributes, ...children) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
+}
+
+const byId = (id) => document.getElementById(id);
+const heading = (text) => el("h4", "", text);
+const list = (rows, empty) => rows.length
+  ? el("dl", "", rows.flatMap(([label, value, tone]) => [el("dt", tone, label), el("dd", "", value)]))
+  : el("p", "soft", empty);
+const counted = (rows) => rows.filter(([, n]) => n).map(([label, n]) => [label, count(n)]);
+const capital = (word) => word[0].toUpperCase() + word.slice(1);
+
+function figure(shapes, left, right) {
+  return el("div", "chart", svg("svg", { viewBox: "0 0 100 40", preserveAspectRatio: "none", "aria-hidden": true }, ...shapes),
+    el("small", "", el("span", "", left), el("span", "", right)));
+}
+
+// chart stacks series of [tone, values] over time.
+function chart(series, format, what = "peak") {
+  const totals = series[0][1].map((_, i) => sum(series.map(([, values]) => values[i])));
+  const peak = Math.max(0, ...totals);
+  const points = (values) => values.map((v, i) => `${100 * i / Math.max(1, values.length - 1)},${39.5 - 37 * v / (peak || 1)}`);
+  let floor = totals.map(() => 0);
+  const shapes = series.map(([tone, values]) => {
+    const below = points(floor).reverse();
+    floor = floor.map((v, i) => v + values[i]);
+    return svg("polygon", { class: tone, points: [...points(floor), ...below].join(" ") });
+  });
+  if (series.length === 1) shapes.push(svg("polyline", { class: series[0][0], points: points(floor).join(" ") }));
+  const seconds = Math.round(sum(steps.map((step) => step.seconds)));
+  return figure(shapes, `last ${seconds} s`, `${what} ${format(peak)}`);
+}
+
+const gauge = (tone, read, format) => chart([[tone, samples.map((s) => read(s) ?? 0)]], format);
+const rates = (read) => steps.map((step) => read(step) / step.seconds);
+const perSecond = (n) => count(n) + "/s";
+const overLoaders = (read) => (period) => sum([...period.loaders.values()].map(read));
+
+function sizes({ bounds, counts }) {
+  if (!counts?.length) return null;
+  const width = 100 / counts.length, peak = Math.max(1, ...counts);
+  const bars = counts.map((n, i) => {
+    const height = n ? Math.max(1, 38 * n / peak) : 0;
+    const range = i < bounds.length ? `up to ${bounds[i]}` : `over ${bounds.at(-1)}`;
+    return svg("rect", { x: i * width, y: 40 - height, width: width - 1, height }, svg("title", {}, `${range}: ${n}`));
+  });
+  return figure(bars, plural(bounds[0], "key"), `over ${count(bounds.at(-1))}`);
+}
+
+function tile(title, value, rows, drawing, tone = "") {
+  return el("div", "tile", heading(title), el("p", "figure " + tone, value), list(rows), drawing);
+}
+
+function groupTiles({ process, memory, breaker, log, outbox }) {
+  const latest = (read) => rates(overLoaders(read)).at(-1) ?? 0;
+  const age = process.oldestLeaderAgeMs;
+  return [
+    tile("Loads", perSecond(latest(loads)),
+      [["Keys to sources", perSecond(latest((l) => l.sourceKeys))], ["Batches", perSecond(latest((l) => l.batches))]],
+      chart(layers.map((layer) => [layer.tone, rates(overLoaders(layer.of))]), perSecond)),
+    tile("Flights", plural(process.activeLeaders, "leader"),
+      [["Followers", count(process.activeFollowers)], ["Oldest leader", age === null ? "–" : duration(age)]],
+      gauge("joined", (s) => s.process.activeLeaders, count), age >= stuckLeaderMs ? "bad" : ""),
+    tile("Process layer", bytes(memory.bytes),
+      [["Capacity", bytes(memory.maxBytes)], ["Entries", count(memory.entries)]],
+      gauge("process", (s) => s.memory.bytes, bytes)),
+    breaker === "none" ? tile("Redis breaker", "No store", [], el("p", "soft", "Invalidations reach this process only."), "earlier")
+      : tile("Redis breaker", capital(breaker),
+        [["Invalidations", count(log.invalidations)], ["Being retried", count(log.pendingInvalidations)]],
+        chart([["redis", rates(overLoaders((l) => l.redisHits))]], perSecond, "peak hits"), breaker === "closed" ? "" : "bad"),
+    log.ageMs === null ? tile("Invalidation log", "Not read", [], null, "earlier")
+      : tile("Invalidation log, last read", duration(log.ageMs) + " ago",
+        [["Applied", count(log.applied)], ["Errors / resets", `${count(log.errors)} / ${count(log.resets)}`]],
+        chart([["redis", rates((step) => step.log.reads)]], perSecond, "peak reads")),
+    !outbox ? tile("Outbox lag", "No relay", [], el("p", "soft", "None runs in this instance."), "earlier")
+      : tile("Outbox lag", duration(outbox.lagMs), [["Pending", count(outbox.pending)], ["Relayed", count(outbox.relayed)]],
+        gauge("source", (s) => s.outbox?.lagMs, duration), outbox.failing || outbox.lagMs >= laggingOutboxMs ? "bad" : ""),
+  ];
+}
+
+function policyWords(p) {
+  if (p.disabled) return ["caching off"];
+  const layer = (name, ttl, ramp) => ttl > 0 && `${name} ${duration(ttl)}` + (ramp < 100 ? ` for ${ramp}%` : "");
+  const cached = p.processTtlMs > 0 || p.redisTtlMs > 0;
+  return [
+    p.memo ? "memo" : "no memo", !p.coalesce && "no coalescing",
+    layer("process", p.processTtlMs, p.processRamp), layer("Redis", p.redisTtlMs, p.redisRamp),
+    cached && `not-found ${duration(p.notFoundTtlMs)}`, p.redisTtlMs > 0 && `read deadline ${duration(p.readTimeoutMs)}`,
+    p.staleForMs > 0 && `stale for ${duration(p.staleForMs)}`, p.shadowRamp > 0 && `shadow ${p.shadowRamp}%`,
+  ].filter(Boolean);
+}
+
+const reasonLabels = {
+  idle: "Process was idle", lull: "Keys stopped arriving", limit: "Keys kept arriving", full: "Batch was full", window: "Window ended",
+  flush: "Flushed", overflow: "Earlier fetches were slow", retry: "Retry", direct: "Called directly",
+};
+
+// loaderCard draws a loader's present state, and the counts l of the chosen period.
+function loaderCard(now, l) {
+  const own = (read) => (period) => period.loaders.has(now.name) ? read(period.loaders.get(now.name)) : 0;
+  const meanMs = ({ sourceLatency: h }) => 1000 * h.sum / (observations(h) || 1);
+  const spread = (h) => `${percentile(h, 0.5)} / ${percentile(h, 0.99)}`;
+  const reasons = Object.entries(l.reasons ?? {}).filter(([, n]) => n).sort(([, a], [, b]) => b - a);
+  const panel = (...children) => el("div", "", ...children);
+  return el("article", "",
+    el("div", "title", el("h3", "", now.name), el("span", "soft", now.sharing + (now.kind === now.name ? "" : `, kind ${now.kind}`)),
+      policyWords(now.policy).map((word) => el("span", "chip", word))),
+    el("div", "panels",
+      panel(heading(plural(loads(l), "load")), chart(layers.map((layer) => [layer.tone, rates(own(layer.of))]), perSecond),
+        list(layers.filter((layer) => layer.of(l)).map((layer) => [layer.label, percent(layer.of(l), loads(l)), layer.tone]))),
+      panel(heading("Batch sizes"), sizes(l.batchSize),
+        list([["Batches", count(l.batches)], ["Mean keys", l.batches ? count(l.sourceKeys / l.batches) : "–"], ["Queued now", count(now.queued)]])),
+      panel(heading("Source latency"), chart([["source", steps.map(own(meanMs))]], duration, "peak mean"),
+        list([["p50 / p99", spread(l.sourceLatency)], ["Wait to leave", spread(l.wait)]])),
+      panel(heading("Why batches left"), list(reasons.map(([reason, n]) => [reasonLabels[reason] ?? reason, percent(n, l.batches)]), "None has left")),
+      panel(heading("Errors"), list(counted(Object.entries(errorLabels).map(([cause, label]) => [label, l.errors[cause]])), "None"),
+        heading("Shadow validation"), list(counted(Object.entries(l.shadow).map(([outcome, n]) => [capital(outcome), n])), "No jobs"))));
+}
+
+function draw() {
+  const now = samples.at(-1);
+  if (!now) return;
+  const recent = between(samples[0], now);
+  const period = byId("period").elements.period.value === "recent" ? recent : now;
+  document.title = `fanin ${now.namespace}`;
+  byId("namespace").textContent = now.namespace;
+  byId("findings").replaceChildren(...findings(now, recent).map(([tone, title, text]) => el("li", tone, el("strong", "", title), " " + text)));
+  byId("group").replaceChildren(...groupTiles(now));
+  const cards = [...now.loaders].map(([name, l]) => loaderCard(l, period.loaders.get(name)));
+  byId("loaders").replaceChildren(...(cards.length ? cards : [el("p", "soft", "No loader has been declared.")]));
+}
+
+function record(stats) {
+  const sample = { ...stats, at: performance.now(), loaders: new Map((stats.loaders ?? []).map((l) => [l.name, l])) };
+  const last = samples.at(-1);
+  // Counters fall when the process has restarted, or another instance answers.
+  if (last && overLoaders(loads)(sample) < overLoaders(loads)(last)) samples.length = steps.length = 0;
+  if (samples.length) steps.push({ ...between(last, sample), seconds: (sample.at - last.at) / 1000 });
+  samples.push(sample);
+  while (steps.length > 1 && sum(steps.map((step) => step.seconds)) > keptSeconds) {
+    steps.shift();
+    samples.shift();
+  }
+}
+
+function setStatus(tone, text) {
+  document.body.classList.toggle("lost", tone === "bad");
+  byId("status").className = tone;
+  if (byId("status").textContent !== text) byId("status").textContent = text;
+}
+
+async function poll() {
+  try {
+    // fetch refuses an address with a user and password in it, so leave them out.
+    const address = location.origin + location.pathname + location.search;
+    const response = await fetch(address, { headers: { Accept: "application/json" }, signal: AbortSignal.timeout(10 * pollMs) });
+    if (!response.ok) throw new Error(`HTTP ${response.status}`);
+    record(await response.json());
+    if (getSelection().isCollapsed) {
+      draw();
+      setStatus("good", "Live");
+    } else {
+      setStatus("earlier", "Paused while text is selected");
+    }
+  } catch (error) {
+    setStatus("bad", `Not updating (${error.message}). Retrying.`);
+  }
+  setTimeout(poll, pollMs);
+}
+
+byId("period").addEventListener("change", draw);
+poll();
