@@ -1,0 +1,84 @@
+// Package loadertest makes an N+1 fail a test.
+package loadertest
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/fanin-go/fanin/loaders"
+)
+
+// NewGroup returns a group for one test, and closes it when the test ends.
+func NewGroup(t testing.TB, config loaders.Config) *loaders.Group {
+	t.Helper()
+	group, err := loaders.NewGroup(config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
+		defer cancel()
+		if err := group.Close(ctx); err != nil {
+			t.Error(err)
+		}
+	})
+	return group
+}
+
+// AtMostBatches calls run, and fails the test if the group's loaders sent more
+// than limit batches to their sources meanwhile. The message names each loader
+// with its batches and keys. A load outside a scope counts too.
+//
+// Everything that the group does is counted, so run may call a handler or a test
+// server. Give the test a group of its own, with cold caches: a hit makes no
+// batch. Adaptive dispatch can split a level on a busy machine, so leave room: a
+// list of 100 with a limit of 10 still catches every N+1.
+func AtMostBatches(t testing.TB, group *loaders.Group, limit int, run func()) {
+	t.Helper()
+	before := map[string]loaders.LoaderStats{}
+	for _, l := range group.Stats().Loaders {
+		before[l.Name] = l
+	}
+	run()
+
+	var total int
+	var used []usage
+	for _, l := range group.Stats().Loaders {
+		was := before[l.Name]
+		if u := (usage{l.Name, l.Batches - was.Batches, l.SourceKeys - was.SourceKeys, l.Unscoped - was.Unscoped}); u.batches > 0 {
+			total += int(u.batches)
+			used = append(used, u)
+		}
+	}
+	if total <= limit {
+		return
+	}
+	slices.SortStableFunc(used, func(a, b usage) int { return cmp.Compare(b.batches, a.batches) })
+	var lines strings.Builder
+	for _, u := range used {
+		lines.WriteString("\n  " + u.String())
+	}
+	t.Errorf("batches sent to sources: %d, want at most %d%s", total, limit, lines.String())
+}
+
+// usage is what one loader did during a run.
+type usage struct {
+	loader                  string
+	batches, keys, unscoped uint64
+}
+
+func (u usage) String() string {
+	line := fmt.Sprintf("loader %q: batches %d, keys %d", u.loader, u.batches, u.keys)
+	switch {
+	case u.unscoped > 0:
+		return line + " (loads outside a scope: add middleware.Scope or reqscope.Open)"
+	case u.batches > 1 && u.keys == u.batches:
+		return line + " (one key each, an N+1: use LoadMany or load concurrently)"
+	}
+	return line
+}
