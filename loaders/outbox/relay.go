@@ -1,0 +1,221 @@
+package outbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/fanin-go/fanin/cache"
+	"github.com/fanin-go/fanin/internal/keys"
+	"github.com/fanin-go/fanin/loaders"
+)
+
+const (
+	// roundRows is the most rows that one round claims.
+	roundRows = 1000
+	// roundTimeout bounds a round, and how long a frozen relay keeps its claim.
+	roundTimeout = 10 * time.Second
+	// surveyEvery is how often the backlog is measured, and the longest pause
+	// after a failure.
+	surveyEvery = time.Second
+)
+
+var errNoPool = errors.New("outbox: the pool is nil")
+
+// Relay turns the outbox's rows into invalidations of group until ctx ends, and
+// then returns nil. Start it in every instance, after declaring the loaders.
+// Relays share the work.
+//
+// It opens one connection of its own with db's settings, so that it neither
+// takes one from the pool nor waits for one. Failures are logged, shown in the
+// group's stats and retried. It returns an error only if it cannot start.
+func (o *Outbox) Relay(ctx context.Context, db *pgxpool.Pool, group *loaders.Group) error {
+	switch {
+	case db == nil:
+		return errNoPool
+	case group == nil:
+		return errors.New("outbox: the group is nil")
+	case !group.HasStore() && !o.config.SingleProcess:
+		return errors.New("outbox: the group has no store, so this relay would take rows that other instances never hear of; set loaders.Config.Store, or outbox.Config.SingleProcess")
+	}
+	config := db.Config()
+	config.MaxConns, config.MinConns, config.MinIdleConns = 1, 0, 0
+	config.ConnConfig.Tracer = nil // polls would drown the application's statements
+	own, err := pgxpool.NewWithConfig(ctx, config)
+	if err != nil {
+		return fmt.Errorf("outbox: %w", err)
+	}
+	defer own.Close()
+	newRelay(o, own, group).run(ctx)
+	return nil
+}
+
+// relay is the state of one call of Relay, which is one goroutine.
+type relay struct {
+	*Outbox
+	db    *pgxpool.Pool
+	group *loaders.Group
+
+	probeSQL, claimSQL string
+	stats              loaders.OutboxStats
+	surveyed           time.Time
+	registered         []string
+}
+
+func newRelay(o *Outbox, db *pgxpool.Pool, group *loaders.Group) *relay {
+	return &relay{
+		Outbox: o, db: db, group: group,
+		probeSQL: fmt.Sprintf("select min(written) is not null from %s where version = %d", o.changes, format),
+		claimSQL: o.deleteOldest(roundRows) + " returning kind, old_id, new_id",
+	}
+}
+
+// deleteOldest keeps no position in the outbox, so the order of commits cannot
+// make it miss a row.
+func (o *Outbox) deleteOldest(limit int) string {
+	return fmt.Sprintf(`delete from %[1]s where ctid = any(array(
+		select ctid from %[1]s where version = %d order by written limit %d for update skip locked))`, o.changes, format, limit)
+}
+
+func (r *relay) run(ctx context.Context) {
+	var (
+		relayed int
+		pause   time.Duration
+	)
+	for sleep(ctx, pause) {
+		var err error
+		relayed, err = r.step(ctx, relayed > 0)
+		if err != nil && ctx.Err() != nil {
+			return
+		}
+		r.stats.Relayed += uint64(relayed)
+		r.stats.Failing = err != nil
+		r.group.ReportOutbox(r.stats)
+		switch {
+		case err != nil:
+			r.group.Logger().Error("fanin: the outbox relay failed, and will try again", "schema", r.config.Schema, "error", err)
+			pause = min(2*max(pause, r.config.Interval), surveyEvery)
+		case relayed == roundRows:
+			pause = 0
+		case relayed > 0:
+			pause = r.config.Interval / 4
+		default:
+			pause = r.config.Interval
+		}
+	}
+}
+
+// step relays one round of rows, and says how many.
+func (r *relay) step(ctx context.Context, busy bool) (relayed int, err error) {
+	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
+	defer cancel()
+	if !busy {
+		err = r.db.QueryRow(ctx, r.probeSQL).Scan(&busy)
+	}
+	if busy {
+		relayed, err = r.round(ctx)
+	}
+	// The backlog matters most while rounds fail.
+	if time.Since(r.surveyed) >= surveyEvery {
+		r.surveyed = time.Now()
+		err = cmp.Or(err, r.survey(ctx))
+	}
+	return relayed, err
+}
+
+// transact runs fn in a transaction whose commit need not be durable: if it is
+// lost, its rows are relayed again.
+func (r *relay) transact(ctx context.Context, fn func(pgx.Tx) error) error {
+	// Statistics always describe an empty outbox, whatever it holds now.
+	begin := fmt.Sprintf(`begin isolation level read committed; set local synchronous_commit = off;
+		set local enable_seqscan = off; set local idle_in_transaction_session_timeout = %d`, roundTimeout.Milliseconds())
+	return pgx.BeginTxFunc(ctx, r.db, pgx.TxOptions{BeginQuery: begin}, fn)
+}
+
+// change is a row of the outbox.
+type change struct {
+	Kind         *string // nil for partitions
+	OldID, NewID []string
+}
+
+// round deletes some rows, and commits that only once they are invalidated.
+func (r *relay) round(ctx context.Context) (int, error) {
+	var changes []change
+	err := r.transact(ctx, func(tx pgx.Tx) (err error) {
+		rows, _ := tx.Query(ctx, r.claimSQL)
+		if changes, err = pgx.CollectRows(rows, pgx.RowToStructByPos[change]); err != nil {
+			return err
+		}
+		targets, err := r.targets(ctx, tx, changes)
+		if err != nil || len(targets) == 0 {
+			return err
+		}
+		return r.group.Invalidate(ctx, targets...)
+	})
+	if err != nil {
+		return 0, err
+	}
+	return len(changes), nil
+}
+
+// targets returns what the changes invalidate, with nothing twice.
+func (r *relay) targets(ctx context.Context, tx pgx.Tx, changes []change) ([]cache.Target, error) {
+	set := make(map[cache.Target]bool, len(changes))
+	allPartitions := false
+	for _, c := range changes {
+		switch {
+		case c.OldID != nil || c.NewID != nil:
+			r.addID(set, c.Kind, c.OldID)
+			r.addID(set, c.Kind, c.NewID)
+		case c.Kind != nil:
+			set[wholeKind(*c.Kind)] = true
+		default:
+			allPartitions = true
+		}
+	}
+	if allPartitions {
+		kinds, err := r.allPartitionedKinds(ctx, tx)
+		if err != nil {
+			return nil, err
+		}
+		for _, kind := range kinds {
+			set[wholeKind(kind)] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Collect(maps.Keys(set)), func(t cache.Target) bool {
+		return t.Level == cache.Entity && set[wholeKind(t.Name)]
+	}), nil
+}
+
+func (r *relay) addID(set map[cache.Target]bool, kind *string, id []string) {
+	switch {
+	case len(id) == 0:
+	case kind != nil:
+		target, err := r.group.Entity(*kind, id...)
+		if err != nil {
+			r.group.Logger().Warn("fanin: the outbox has an id that no loader here can read, so its whole kind is invalidated", "kind", *kind, "error", err)
+			target = wholeKind(*kind)
+		}
+		set[target] = true
+	case id[0] != "" && len(id[0]) <= keys.MaxBytes: // no load has any other partition
+		set[cache.Target{Level: cache.Partition, Name: id[0]}] = true
+	}
+}
+
+func wholeKind(kind string) cache.Target { return cache.Target{Level: cache.Kind, Name: kind} }
+
+// sleep reports false if ctx ends first.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	return ctx.Err() == nil
+}

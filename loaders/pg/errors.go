@@ -1,0 +1,90 @@
+package pg
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"reflect"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/fanin-go/fanin/loaders"
+)
+
+// ErrNotInvalidated means that a transaction committed, but its invalidations
+// did not reach the store. The group keeps retrying them. Do not repeat the write.
+var ErrNotInvalidated = errors.New("pg: the transaction committed, but its invalidations failed")
+
+var errValuer = errors.New("the key's Value method failed")
+
+// blamesValue reports an error that one key can cause.
+func blamesValue(err error) bool {
+	if err == nil {
+		return false
+	}
+	if server, ok := errors.AsType[*pgconn.PgError](err); ok {
+		const divisionByZero, domainCheck = "22012", "23514"
+		return strings.HasPrefix(server.Code, "22") && server.Code != divisionByZero || server.Code == domainCheck
+	}
+	return errors.Is(err, errValuer) || failedToEncode(err) && !lacksEncoding(err)
+}
+
+// pgx has no types for these errors, which only query functions can meet.
+func failedToEncode(err error) bool { return strings.Contains(err.Error(), "unable to encode ") }
+
+func lacksEncoding(err error) bool {
+	return failedToEncode(err) && strings.HasSuffix(err.Error(), "cannot find encode plan")
+}
+
+// category names an error without quoting the value that caused it.
+func category(err error) string {
+	if server, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return "SQLSTATE " + server.Code
+	}
+	return "it could not be encoded"
+}
+
+// explain returns the error of a whole batch.
+func explain[K comparable](ctx context.Context, err error) error {
+	switch {
+	case ctx.Err() == nil && unavailable(err):
+		return fmt.Errorf("pg: %w: %w", loaders.ErrUnavailable, err)
+	case lacksEncoding(err):
+		return fmt.Errorf("pg: pgx cannot encode the query's arguments, for keys of type %v; convert them to []int64 or []string, or register their type with pgx", reflect.TypeFor[K]())
+	default:
+		return fmt.Errorf("pg: %w", err)
+	}
+}
+
+// unavailable reports that the server was out of reach, or out of time. A
+// refused password or a missing database is neither.
+func unavailable(err error) bool {
+	if server, ok := errors.AsType[*pgconn.PgError](err); ok {
+		switch server.Code {
+		case "08P01": // PgBouncer's code for a lost server; Postgres's for a wrong number of arguments
+			return server.Severity == "FATAL"
+		case "53300", "55P03": // too many connections; lock_timeout
+			return true
+		}
+		// Class 57 has shutdowns and statement_timeout.
+		return strings.HasPrefix(server.Code, "08") || strings.HasPrefix(server.Code, "57")
+	}
+	if _, scanning := errors.AsType[pgx.ScanArgError](err); scanning {
+		return false
+	}
+	_, connecting := errors.AsType[*pgconn.ConnectError](err)
+	_, network := errors.AsType[net.Error](err)
+	return connecting || network || errors.Is(err, pgconn.ErrConnClosed) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF)
+}
+
+// refused reports that a commit failed and certainly had no effect.
+func refused(err error) bool {
+	const completionUnknown = "40003"
+	server, ok := errors.AsType[*pgconn.PgError](err)
+	return errors.Is(err, pgx.ErrTxCommitRollback) ||
+		ok && server.SeverityUnlocalized == "ERROR" && server.Code != completionUnknown && !unavailable(err)
+}

@@ -1,0 +1,145 @@
+package pg
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+// session makes the users of one transaction's connection take turns.
+type session struct {
+	tx pgx.Tx
+	// outer serves the loads that come after this session has ended.
+	outer *session
+	// interrupted ends when a running load must give up the connection.
+	interrupted context.Context
+	interrupt   context.CancelFunc
+
+	// turn is a lock that a context can give up on. It guards the connection,
+	// its type map, open, and the state of all the session's rows.
+	turn  chan struct{}
+	open  *sharedRows // the rows that are still being read from the connection
+	ended atomic.Bool // set during a turn
+}
+
+// sessionKey includes the pool, so that a source finds only a transaction on
+// its own database.
+type sessionKey struct{ db *pgxpool.Pool }
+
+func newSession(ctx context.Context, db *pgxpool.Pool, tx pgx.Tx) (context.Context, *session) {
+	s := &session{tx: tx, outer: sessionOf(ctx, db), turn: make(chan struct{}, 1)}
+	s.interrupted, s.interrupt = context.WithCancel(context.Background())
+	return context.WithValue(ctx, sessionKey{db}, s), s
+}
+
+// sessionOf returns the innermost session that has not ended, or nil.
+func sessionOf(ctx context.Context, db *pgxpool.Pool) *session {
+	s, _ := ctx.Value(sessionKey{db}).(*session)
+	for s != nil && s.ended.Load() {
+		s = s.outer
+	}
+	return s
+}
+
+func (s *session) lock()   { s.turn <- struct{}{} }
+func (s *session) unlock() { <-s.turn }
+
+// acquire takes the turn and frees the connection. It does not wait for open
+// rows to be closed, because their reader may be the one who is asking.
+func (s *session) acquire(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	select {
+	case s.turn <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if s.ended.Load() {
+		s.unlock()
+		return pgx.ErrTxClosed
+	}
+	if s.open != nil {
+		s.open.buffer()
+	}
+	return nil
+}
+
+// end waits for the running statement, and refuses later ones.
+func (s *session) end() {
+	if s.acquire(context.Background()) == nil {
+		s.ended.Store(true)
+		s.unlock()
+	}
+}
+
+// do runs use during a turn.
+func (s *session) do(ctx context.Context, use func(context.Context) error) error {
+	if err := s.acquire(ctx); err != nil {
+		return err
+	}
+	defer s.unlock()
+	return use(ctx)
+}
+
+// take is [session.do] for a function with a result.
+func take[T any](ctx context.Context, s *session, use func() (T, error)) (value T, err error) {
+	err = s.do(ctx, func(context.Context) error {
+		value, err = use()
+		return err
+	})
+	return value, err
+}
+
+// inTransaction runs read in ctx's transaction on db, and reports whether there
+// is one.
+func inTransaction(ctx context.Context, db *pgxpool.Pool, t tenancy, partition string, read func(context.Context, pgx.Tx) error) (bool, error) {
+	for s := sessionOf(ctx, db); s != nil; s = sessionOf(ctx, db) {
+		err := s.acquire(ctx)
+		if errors.Is(err, pgx.ErrTxClosed) {
+			continue
+		}
+		if err == nil {
+			err = s.load(ctx, t, partition, read)
+		}
+		return true, err
+	}
+	return false, nil
+}
+
+// load runs read in a savepoint, so that its failure does not abort the
+// transaction, and then gives up the turn.
+func (s *session) load(ctx context.Context, t tenancy, partition string, read func(context.Context, pgx.Tx) error) (err error) {
+	defer s.unlock()
+
+	// Cancelling a statement destroys its connection. A caller that merely lost
+	// interest must not take the transaction with it; a deadline may.
+	running, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(s.interrupted, cancel)()
+	defer context.AfterFunc(ctx, func() {
+		if errors.Is(context.Cause(ctx), context.DeadlineExceeded) {
+			cancel()
+		}
+	})()
+
+	if _, err := s.tx.Exec(running, "savepoint fanin_load"); err != nil {
+		return err
+	}
+	finish := "rollback to savepoint fanin_load; release savepoint fanin_load"
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), rollbackTimeout)
+		defer cancel()
+		if _, failure := s.tx.Exec(ctx, finish); err == nil {
+			err = failure
+		}
+	}()
+	if err := t.around(running, s.tx, partition, read); err != nil {
+		return err
+	}
+	finish = "release savepoint fanin_load"
+	return nil
+}

@@ -1,0 +1,144 @@
+package pg
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+// statement reads rows with one SQL text.
+type statement[K comparable, Row any] struct {
+	*reader[K, Row]
+	sql        string
+	arrays     arrays[K]
+	positional bool // rows name their key by its position
+}
+
+func newStatement[K comparable, Row any](db *pgxpool.Pool, sql string, positional bool, options []Option) *reader[K, Row] {
+	r := newReader[K, Row](db, options)
+	r.require(strings.TrimSpace(sql) != "", "the SQL is empty")
+	r.require(reflect.TypeFor[Row]().Kind() == reflect.Struct, fmt.Sprintf("rows scan into structs, and %v is none", reflect.TypeFor[Row]()))
+	if r.invalid == nil {
+		r.fingerprint = fmt.Sprintf("%q %t %t %q", sql, positional, r.tenancy.bind, r.tenancy.settings)
+		r.read = (&statement[K, Row]{r, sql, newArrays(r.plan), positional}).run
+	}
+	return r
+}
+
+func (s *statement[K, Row]) run(ctx context.Context, keys []K, partition string) (found result[K, Row], err error) {
+	args, err := s.arrays.of(keys)
+	if err != nil {
+		return found, err
+	}
+	if s.tenancy.bind {
+		args = append(args, partition)
+	}
+	scan := func(rows pgx.Rows) (err error) {
+		found, err = s.scan(rows, keys)
+		return err
+	}
+	query := func(ctx context.Context, conn Conn) error {
+		rows, err := conn.Query(ctx, s.sql, args...)
+		if err != nil {
+			return err
+		}
+		return scan(rows)
+	}
+
+	inTx, err := inTransaction(ctx, s.db, s.tenancy, partition, func(ctx context.Context, tx pgx.Tx) error { return query(ctx, tx) })
+	switch {
+	case inTx:
+	case len(s.tenancy.settings) == 0:
+		err = query(ctx, s.db)
+	default:
+		// A batch is one round trip and one implicit transaction.
+		var batch pgx.Batch
+		for _, setting := range s.tenancy.settings {
+			batch.Queue(setLocal, setting, partition)
+		}
+		batch.Queue(s.sql, args...).Query(scan)
+		err = sendBatch(ctx, s.db, &batch)
+	}
+	return found, err
+}
+
+// sendBatch holds the connection itself, so that it is released even if a
+// field's Scan method panics.
+func sendBatch(ctx context.Context, db *pgxpool.Pool, batch *pgx.Batch) error {
+	return db.AcquireFunc(ctx, func(conn *pgxpool.Conn) error { return conn.SendBatch(ctx, batch).Close() })
+}
+
+// scan reads every row into one scratch value, whose fields are looked up once,
+// and copies it out. Each row has an allocation of its own, so that a cached row
+// does not keep the rest of its batch alive.
+func (s *statement[K, Row]) scan(rows pgx.Rows, keys []K) (result[K, Row], error) {
+	defer rows.Close()
+	var (
+		found    result[K, Row]
+		scratch  *Row
+		targets  []any
+		position int64
+		err      error
+	)
+	for rows.Next() {
+		if scratch == nil {
+			if scratch, targets, err = s.targets(rows, &position); err != nil {
+				return found, err
+			}
+			found.rows = make([]*Row, 0, len(keys))
+		}
+		if err := rows.Scan(targets...); err != nil {
+			return found, err
+		}
+		found.rows = append(found.rows, new(*scratch))
+		*scratch = *new(Row)
+		if s.positional {
+			if position < 1 || position > int64(len(keys)) {
+				return found, fmt.Errorf("a row's ordinality is no position among the %d keys; select it from unnest(...) with ordinality", len(keys))
+			}
+			found.keys = append(found.keys, keys[position-1])
+		}
+	}
+	return found, rows.Err()
+}
+
+// targets asks pgx where in a Row each column goes.
+func (s *statement[K, Row]) targets(rows pgx.Rows, position *int64) (*Row, []any, error) {
+	probe := &targetProbe{CollectableRow: rows, fields: rows.FieldDescriptions()}
+	at := -1
+	if s.positional {
+		if at = slices.IndexFunc(probe.fields, func(f pgconn.FieldDescription) bool { return f.Name == "ordinality" }); at < 0 {
+			return nil, nil, errors.New("the statement returns no column named ordinality; select it from unnest(...) with ordinality")
+		}
+		probe.fields = slices.Delete(slices.Clone(probe.fields), at, at+1)
+	}
+	scratch, err := pgx.RowToAddrOfStructByName[Row](probe)
+	if err != nil {
+		return nil, nil, fmt.Errorf(`the columns do not match %v (tag a field without a column db:"-"): %w`, reflect.TypeFor[Row](), err)
+	}
+	if at >= 0 {
+		probe.targets = slices.Insert(probe.targets, at, any(position))
+	}
+	return scratch, probe.targets, nil
+}
+
+// targetProbe is a row that keeps the destinations it is asked to scan into.
+type targetProbe struct {
+	pgx.CollectableRow
+	fields  []pgconn.FieldDescription
+	targets []any
+}
+
+func (p *targetProbe) FieldDescriptions() []pgconn.FieldDescription { return p.fields }
+
+func (p *targetProbe) Scan(targets ...any) error {
+	p.targets = targets
+	return nil
+}

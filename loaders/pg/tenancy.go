@@ -1,0 +1,85 @@
+package pg
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/fanin-go/fanin/loaders"
+)
+
+// Option says how a source passes its loader's partition to Postgres.
+type Option func(*tenancy)
+
+// BindPartition passes the partition as the parameter after the keys: $2 for a
+// scalar key.
+func BindPartition() Option {
+	return func(t *tenancy) { t.bind = true }
+}
+
+// SetPartition puts the partition in a setting, such as "app.tenant", for
+// row-level security policies to read with current_setting. The setting lasts
+// for the source's statement only.
+func SetPartition(setting string) Option {
+	return func(t *tenancy) { t.settings = append(t.settings, setting) }
+}
+
+// tenancy is a source's options.
+type tenancy struct {
+	bind     bool
+	settings []string
+}
+
+const setLocal = "select pg_catalog.set_config($1, $2, true)"
+
+// Only custom settings are allowed: with "role", a partition named "none" would
+// become the pool's own user.
+var customSetting = regexp.MustCompile(`^[A-Za-z_]\w*(\.[A-Za-z_]\w*)+$`)
+
+func (t tenancy) used() bool { return t.bind || len(t.settings) > 0 }
+
+func (t tenancy) check(share loaders.Sharing) error {
+	if t.used() && !share.Partitioned() {
+		return errors.New("pg: BindPartition and SetPartition need a partition; set Options.Share to loaders.PartitionBy(...)")
+	}
+	for _, setting := range t.settings {
+		if !customSetting.MatchString(setting) {
+			return fmt.Errorf(`pg: SetPartition(%q) needs a custom setting, whose name has a dot, such as "app.tenant"`, setting)
+		}
+	}
+	return nil
+}
+
+// begin returns SQL that opens a transaction and sets the partition. That takes
+// no parameters, so the partition is written in hex, which needs no quoting.
+func (t tenancy) begin(partition string) string {
+	sql := "begin"
+	for _, setting := range t.settings {
+		sql += fmt.Sprintf("; select pg_catalog.set_config('%s', pg_catalog.convert_from(pg_catalog.decode('%x', 'hex'), 'UTF8'), true)", setting, partition)
+	}
+	return sql
+}
+
+// around runs read with the partition set in tx, and then
+// puts back what was there. After a failure the caller's savepoint does that.
+func (t tenancy) around(ctx context.Context, tx pgx.Tx, partition string, read func(context.Context, pgx.Tx) error) error {
+	before := make([]*string, len(t.settings))
+	for i, setting := range t.settings {
+		const swap = "select before, pg_catalog.set_config($1, $2, true) from pg_catalog.current_setting($1, true) before"
+		if err := tx.QueryRow(ctx, swap, setting, partition).Scan(&before[i], nil); err != nil {
+			return err
+		}
+	}
+	if err := read(ctx, tx); err != nil {
+		return err
+	}
+	for i := len(t.settings) - 1; i >= 0; i-- {
+		if _, err := tx.Exec(ctx, setLocal, t.settings[i], before[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
