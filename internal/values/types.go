@@ -131,7 +131,8 @@ func (c *typeCache[T]) get(t reflect.Type, compile func(reflect.Type) T) T {
 	return found.(T)
 }
 
-// rootPath names t at the start of a field path, such as "shop.User.Tags[]".
+// rootPath names t at the start of a field path, such as "shop.User.Tags[]", or
+// "shop.User[].Tags" in a list of users.
 func rootPath(t reflect.Type) string {
 	for t.Name() == "" && (t.Kind() == reflect.Pointer || t.Kind() == reflect.Slice) {
 		t = t.Elem()
