@@ -1,0 +1,29 @@
+package servers
+
+import (
+	"math/rand/v2"
+	"net"
+	"strconv"
+)
+
+// freePort picks below the range of outgoing connections, so that none takes
+// the port while its server restarts. A cluster's bus uses the port plus 10,000.
+func freePort() (port string, err error) {
+	for range 100 {
+		n := 12_000 + rand.N(10_000)
+		if err = probe(n); err == nil {
+			if err = probe(n + 10_000); err == nil {
+				return strconv.Itoa(n), nil
+			}
+		}
+	}
+	return "", err
+}
+
+func probe(port int) error {
+	listener, err := net.Listen("tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(port)))
+	if err != nil {
+		return err
+	}
+	return listener.Close()
+}
