@@ -43,18 +43,20 @@ func (s *Store) exchange(ctx context.Context, namespace string, requests []reque
 	}
 	ctx = redis.WithoutCache(ctx)
 	for range maxAttempts {
+		debt := s.history.debt(namespace)
+		if debt.owed > debt.repaid {
+			if err := s.reset(ctx, namespace); err != nil {
+				return err
+			}
+			s.history.repay(namespace, debt.owed)
+		}
 		if err := s.send(ctx, namespace, requests, why); err != nil {
 			return err
 		}
-		debt := s.history.debt(namespace)
-		if debt == 0 {
+		// Replies count only if they came after every reset that is owed.
+		if s.history.debt(namespace).owed == debt.owed {
 			return nil
 		}
-		// The replies came before the reset, so the loop asks again.
-		if err := s.reset(ctx, namespace); err != nil {
-			return err
-		}
-		s.history.repay(namespace, debt)
 	}
 	return errUnsettled
 }
@@ -110,6 +112,9 @@ func (s *Store) scatter(ctx context.Context, namespace string, requests []*reque
 	}
 	var trips errgroup.Group
 	for node, requests := range byNode {
+		if len(byNode) == 1 && node != nil { // as for every catch-up: spare the goroutine
+			return s.roundTrip(ctx, namespace, node, requests, why)
+		}
 		trips.Go(func() error {
 			if node != nil {
 				return s.roundTrip(ctx, namespace, node, requests, why)

@@ -3,6 +3,7 @@ package redisstore
 import (
 	"context"
 	"crypto/rand"
+	"net"
 	"slices"
 	"strconv"
 	"sync"
@@ -238,4 +239,27 @@ func closing[C redis.UniversalClient](t testing.TB, client C) C {
 
 func dial(t testing.TB, addr string) *redis.Client {
 	return closing(t, redis.NewClient(&redis.Options{Addr: addr}))
+}
+
+// movingClient dials from until move is called, and to afterwards.
+func movingClient(t testing.TB, from, to string) (client *redis.Client, move func()) {
+	var mu sync.Mutex // guards addr and conns
+	addr, conns := from, []net.Conn(nil)
+	client = redis.NewClient(&redis.Options{Addr: from, Dialer: func(ctx context.Context, network, _ string) (net.Conn, error) {
+		mu.Lock()
+		defer mu.Unlock()
+		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+		if err == nil {
+			conns = append(conns, conn)
+		}
+		return conn, err
+	}})
+	return closing(t, client), func() {
+		mu.Lock()
+		defer mu.Unlock()
+		addr = to
+		for _, conn := range conns {
+			conn.Close()
+		}
+	}
 }

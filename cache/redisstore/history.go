@@ -20,8 +20,11 @@ type history struct {
 	mu       sync.Mutex               // guards all the fields
 	stamps   map[*redis.Client]string // each node's latest
 	receipts []receipt
-	debts    map[string]int // by namespace
+	debts    map[string]debt // by namespace
 }
+
+// debt counts a namespace's resets. Both numbers only grow.
+type debt struct{ owed, repaid int }
 
 // receipt stands for a namespace's latest invalidation on one primary.
 type receipt struct {
@@ -44,7 +47,7 @@ func (h *history) observe(node *redis.Client, p *primary) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.stamps == nil {
-		h.stamps, h.debts = map[*redis.Client]string{}, map[string]int{}
+		h.stamps, h.debts = map[*redis.Client]string{}, map[string]debt{}
 	}
 	h.stamps[node] = p.stamp
 	h.receipts = slices.DeleteFunc(h.receipts, func(r receipt) bool {
@@ -55,7 +58,9 @@ func (h *history) observe(node *redis.Client, p *primary) {
 		}
 		// second_repl_offset is the first byte that p did not get from its predecessor.
 		if !promoted || r.offset >= p.offset("second_repl_offset") {
-			h.debts[r.namespace]++
+			d := h.debts[r.namespace]
+			d.owed++
+			h.debts[r.namespace] = d
 		}
 		return true
 	})
@@ -74,18 +79,17 @@ func (h *history) invalidatedOn(node *redis.Client, p *primary, namespace string
 	h.receipts = append(h.receipts, receipt{namespace: namespace, node: node, id: p.id, offset: offset})
 }
 
-// debt is zero unless the namespace needs a reset. Pass it to repay afterwards.
-func (h *history) debt(namespace string) int {
+func (h *history) debt(namespace string) debt {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.debts[namespace]
 }
 
-// repay clears the debt, unless it has grown during the reset.
-func (h *history) repay(namespace string, debt int) {
+// repay notes a reset that began when the namespace owed that many.
+func (h *history) repay(namespace string, owed int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.debts[namespace] == debt {
-		delete(h.debts, namespace)
-	}
+	d := h.debts[namespace]
+	d.repaid = max(d.repaid, owed)
+	h.debts[namespace] = d
 }
