@@ -86,8 +86,8 @@ function groupTiles({ process, memory, breaker, log, outbox }) {
       : tile("Redis breaker", capital(breaker),
         [["Invalidations", count(log.invalidations)], ["Being retried", count(log.pendingInvalidations)]],
         chart([["redis", rates(overLoaders((l) => l.redisHits))]], perSecond, "peak hits"), breaker === "closed" ? "" : "bad"),
-    log.ageMs === null ? tile("Invalidation log", "Not read", [], null, "earlier")
-      : tile("Invalidation log, last read", duration(log.ageMs) + " ago",
+    breaker === "none" ? tile("Invalidation log", "No log", [["Invalidations", count(log.invalidations)]], null, "earlier")
+      : tile("Invalidation log, last read", log.ageMs === null ? "Never" : duration(log.ageMs) + " ago",
         [["Applied", count(log.applied)], ["Errors / resets", `${count(log.errors)} / ${count(log.resets)}`]],
         chart([["redis", rates((step) => step.log.reads)]], perSecond, "peak reads")),
     !outbox ? tile("Outbox lag", "No relay", [], el("p", "soft", "None runs in this instance."), "earlier")
