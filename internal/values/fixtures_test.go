@@ -109,6 +109,7 @@ type row struct {
 	Counts   map[string]int
 	Nested   map[base][]*user
 	Rows     []*user
+	Amounts  []*pgtype.Numeric
 	When     time.Time
 	Day      day
 	Stamped  stamped
