@@ -128,8 +128,8 @@ function loaderCard(now, l) {
         list(layers.filter((layer) => layer.of(l)).map((layer) => [layer.label, percent(layer.of(l), loads(l)), layer.tone]))),
       panel(heading("Batch sizes"), sizes(l.batchSize),
         list([["Batches", count(l.batches)], ["Mean keys", l.batches ? count(l.sourceKeys / l.batches) : "–"], ["Queued now", count(now.queued)]])),
-      panel(heading("Source latency"), chart([["source", steps.map(own(meanMs))]], duration, "peak mean"),
-        list([["p50 / p99", spread(l.sourceLatency)], ["Wait to leave", spread(l.wait)]])),
+      panel(heading("Latency, p50 / p99"), chart([["source", steps.map(own(meanMs))]], duration, "peak mean"),
+        list([["Source", spread(l.sourceLatency)], ["Wait to leave", spread(l.wait)]])),
       panel(heading("Why batches left"), list(reasons.map(([reason, n]) => [reasonLabels[reason] ?? reason, percent(n, l.batches)]), "None has left")),
       panel(heading("Errors"), list(counted(Object.entries(errorLabels).map(([cause, label]) => [label, l.errors[cause]])), "None"),
         heading("Shadow validation"), list(counted(Object.entries(l.shadow).map(([outcome, n]) => [capital(outcome), n])), "No jobs"))));
