@@ -8,11 +8,14 @@ import (
 	"github.com/fanin-go/fanin/internal/servers/servertest"
 )
 
-// window returns for how long f is still served key by the old primary, after
+// window returns for how long f is still served a value by the old primary, after
 // the first moment at which begun is true. It polls without pause.
 func window(b *testing.B, f *fixture, begun func() bool) time.Duration {
 	limit := time.Now().Add(time.Minute)
-	for !begun() && time.Now().Before(limit) {
+	for !begun() {
+		if time.Now().After(limit) {
+			b.Fatal("the primary was not deposed")
+		}
 	}
 	start := time.Now()
 	for time.Now().Before(limit) {
