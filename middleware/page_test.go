@@ -145,7 +145,7 @@ func TestPageSaysWhatIsWrong(t *testing.T) {
 		_, _ = job.Load(context.Background(), "secret")
 	}))
 	wantText(t, text, `The Redis breaker is (half-)?open`, `outbox relay is failing`, `outbox is lagging\. Its oldest write has waited 42 s`,
-		`[^:] looped sends batches of one`, `[^:] job is loaded outside a scope`, `Earlier: once is loaded outside a scope`, 
+		`[^:] looped sends batches of one`, `[^:] job is loaded outside a scope`, `Earlier: once is loaded outside a scope`,
 		`broken has had errors\. Source errors: \d`, `invalidation log could not be read`)
 }
 
