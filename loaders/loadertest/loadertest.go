@@ -36,8 +36,8 @@ func NewGroup(t testing.TB, config loaders.Config) *loaders.Group {
 //
 // Everything that the group does is counted, so run may call a handler or a test
 // server. Give the test a group of its own, with cold caches: a hit makes no
-// batch. Adaptive dispatch can split a level on a busy machine, so leave room: a
-// list of 100 with a limit of 10 still catches every N+1.
+// batch. Adaptive dispatch can split a level, most of all under the race
+// detector, so leave room: for a list of 100, a limit of 50 still catches an N+1.
 func AtMostBatches(t testing.TB, group *loaders.Group, limit int, run func()) {
 	t.Helper()
 	before := map[string]loaders.LoaderStats{}
