@@ -1,0 +1,61 @@
+package main
+
+import (
+	"errors"
+	"io"
+	"os"
+	"regexp"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/fanin-go/fanin/e2e/bench/internal/drive"
+	"github.com/fanin-go/fanin/e2e/bench/internal/measure"
+	"github.com/fanin-go/fanin/internal/servers"
+)
+
+func TestMain(m *testing.M) {
+	drive.Child()
+	m.Run()
+}
+
+func TestAnswersAreChecked(t *testing.T) {
+	l, err := startLab(t.Context())
+	if errors.Is(err, servers.ErrUnavailable) && os.Getenv("CI") != "true" {
+		t.Skip(err)
+	} else if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(l.close)
+
+	run := func(t *testing.T, name, only string) (*measure.Result, error) {
+		all := workloads()
+		w := all[slices.IndexFunc(all, func(w workload) bool { return w.name == name })]
+		s := settings{only: *regexp.MustCompile(only), rounds: 1, time: 10 * time.Millisecond}
+		return s.measure(t.Context(), l, w, measure.Contest{Progress: io.Discard})
+	}
+
+	t.Run("all contenders agree", func(t *testing.T) {
+		result, err := run(t, "feed/uncached-narrow-1", "")
+		if err != nil {
+			t.Fatal(err)
+		}
+		for role, reads := range map[measure.Role]bool{measure.Subject: true, measure.Usual: true, measure.Best: true, measure.Floor: false} {
+			// The query loads at four levels.
+			if got := result.Find(role).Costs().Statements; (got >= 4) != reads {
+				t.Errorf("%s ran %v statements a request", role, got)
+			}
+		}
+	})
+
+	for _, user := range l.data.users[1:] {
+		user.Name += " as Postgres does not have it"
+	}
+	for _, name := range []string{"feed/uncached-narrow-1", "core/lookups"} {
+		t.Run("a wrong answer fails "+name, func(t *testing.T) {
+			if _, err := run(t, name, "^fanin$"); !errors.Is(err, errWrongAnswer) {
+				t.Errorf("got %v, want a wrong answer", err)
+			}
+		})
+	}
+}

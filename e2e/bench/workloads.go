@@ -1,0 +1,127 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/fanin-go/fanin/e2e/bench/internal/measure"
+)
+
+// workload is one comparison.
+type workload struct {
+	name, title string
+	metric      measure.Metric
+	targets     []measure.Target
+	conditions  conditions
+	contenders  func(*rig) ([]measure.Contender, error)
+}
+
+func (w workload) charted() bool { return strings.HasPrefix(w.name, "feed/") }
+
+func workloads() []workload {
+	return slices.Concat(feedWorkloads(), coreWorkloads(), scaleWorkloads(), untunedWorkloads(), untunedKeyWorkloads())
+}
+
+// The sizes of a page, and the number of concurrent clients.
+const (
+	narrow, wide = 1, 20
+	crowd        = 64
+)
+
+// metricFor gives latency for one client, and throughput for several.
+func metricFor(clients int) measure.Metric {
+	if clients > 1 {
+		return measure.Throughput
+	}
+	return measure.Latency
+}
+
+func (t traffic) workload(name, title string, c conditions, targets ...measure.Target) workload {
+	return workload{name, title, metricFor(t.clients), targets, c, t.contenders}
+}
+
+// label describes the traffic's shape, as a name and as a title.
+func (t traffic) label() (name, title string) {
+	layers := map[caching]string{uncached: "uncached", warm: "warm", halfWarm: "mixed"}[t.caching]
+	width := map[int64]string{narrow: "narrow", wide: "wide"}[t.n]
+	if width == "" {
+		width = "long"
+	}
+	title = fmt.Sprintf("%s, %s, %d client", layers, width, t.clients)
+	if t.clients > 1 {
+		title += "s"
+	}
+	return fmt.Sprintf("%s-%s-%d", layers, width, t.clients), title
+}
+
+// feedWorkloads are the headline: the feed query beside every peer.
+func feedWorkloads() []workload {
+	everyone := slices.Concat([]approach{fanin}, loaderPeers(), []approach{batchResolvers, queryPerKey, floor})
+	feed := func(layers caching, n int64, clients int, targets ...measure.Target) workload {
+		t := traffic{caching: layers, n: n, clients: clients, approaches: everyone}
+		name, title := t.label()
+		return t.workload("feed/"+name, strings.ToUpper(title[:1])+title[1:], conditions{}, targets...)
+	}
+	return []workload{
+		feed(uncached, narrow, 1, measure.Faster(6, measure.Usual), measure.Faster(1, measure.Best)),
+		feed(uncached, wide, 1, measure.Faster(3, measure.Usual), measure.Statements(7)),
+		feed(uncached, narrow, crowd, measure.Faster(3, measure.Best), measure.Statements(1.5)),
+		feed(uncached, wide, crowd, measure.Faster(2, measure.Best)),
+		feed(warm, narrow, 1, measure.Faster(20, measure.Usual)),
+		feed(warm, wide, 1, measure.Faster(5, measure.Usual)),
+		feed(warm, narrow, crowd, measure.Faster(0.9, measure.Floor)),
+		feed(warm, wide, crowd, measure.Faster(0.9, measure.Floor)),
+	}
+}
+
+// untunedWorkloads vary what dispatch was not tuned on. Each case runs in each
+// of its shapes, and fanin must be no slower than usual.
+func untunedWorkloads() []workload {
+	type shape struct {
+		caching caching
+		n       int64
+		clients int
+	}
+	var (
+		alone       = shape{uncached, wide, 1}
+		crowded     = shape{uncached, narrow, crowd}
+		warmAlone   = shape{warm, wide, 1}
+		warmCrowded = shape{warm, narrow, crowd}
+	)
+	through := func(l library) []approach { return []approach{{"fanin", measure.Subject, l, 0}, usual} }
+	computes := func(id int64) { compute(time.Duration(id%100) * time.Microsecond) }
+	waits := func(id int64) { time.Sleep(time.Duration(id%2000) * time.Microsecond) }
+
+	var all []workload
+	add := func(name, title string, t traffic, c conditions, shapes ...shape) {
+		for _, s := range shapes {
+			t.caching, t.n, t.clients = s.caching, s.n, s.clients
+			suffix, subtitle := t.label()
+			all = append(all, t.workload("untuned/"+name+"/"+suffix, title+": "+subtitle, c, measure.Faster(1, measure.Usual)))
+		}
+	}
+	add("delay", "1 ms more for each round trip to Postgres and Redis", traffic{}, conditions{delayed: true}, alone, crowded, warmAlone, warmCrowded)
+	for _, procs := range []int{1, 2, 8} {
+		add(fmt.Sprint("procs-", procs), fmt.Sprint("GOMAXPROCS=", procs), traffic{}, conditions{procs: procs}, alone, crowded)
+	}
+	add("busy-hog", "Another goroutine computes without a pause", traffic{}, conditions{hogs: 1}, alone, warmAlone)
+	add("busy-tasks", "Every core runs other tasks of 50 µs", traffic{}, conditions{tasks: true}, alone, warmAlone)
+	add("list", "A list of 1,000 posts", traffic{}, conditions{}, shape{uncached, 1000, 1})
+	add("deep", "Eight levels", traffic{page: deepPage}, conditions{}, alone, crowded)
+	add("compute", "Resolvers compute for up to 100 µs before they load", traffic{work: computes}, conditions{}, alone)
+	add("wait", "Resolvers wait for up to 2 ms before they load", traffic{work: waits}, conditions{}, alone)
+	add("worker-limit", "A worker_limit of 8", traffic{schema: limitedSchema}, conditions{}, alone)
+	add("half-cached", "Half of the keys use the process layer", traffic{}, conditions{}, shape{halfWarm, wide, 1}, shape{halfWarm, narrow, crowd})
+	add("zipf-1", "Zipf keys and 1% writes", traffic{zipf: true, writes: 0.01}, conditions{}, warmCrowded)
+	add("zipf-10", "Zipf keys and 10% writes", traffic{zipf: true, writes: 0.1}, conditions{}, warmCrowded)
+	add("partitions", "1,000 partitions", traffic{tenants: true}, conditions{}, crowded, warmCrowded)
+	add("rest", "A plain handler with one goroutine for each id", traffic{page: restPage}, conditions{}, alone, shape{uncached, wide, crowd})
+	add("bridge", "Through the dataloader v7 bridge", traffic{approaches: through(viaBridge)}, conditions{}, alone, crowded)
+	add("get-or-load", "GetOrLoad at every call site", traffic{approaches: through(viaGetOrLoad)}, conditions{}, shape{uncached, narrow, 1}, warmAlone)
+	add("batch-resolvers", "Loaders inside gqlgen's batch resolvers", traffic{schema: batchedSchema}, conditions{}, alone, crowded)
+	add("cluster", "Redis Cluster with three primaries", traffic{zipf: true, writes: 0.01}, conditions{cluster: true}, warmCrowded)
+	add("observed", "Metrics and tracing turned on", traffic{observed: true}, conditions{}, alone, crowded)
+	return all
+}
