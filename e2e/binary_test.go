@@ -1,0 +1,102 @@
+package e2e
+
+import (
+	"bufio"
+	"net"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/fanin-go/fanin/internal/servers/servertest"
+)
+
+// program is the example's binary, running.
+type program struct {
+	*instance
+	cmd   *exec.Cmd
+	lines *bufio.Scanner
+	// printed has the last word of each line that it printed, by the first.
+	printed map[string]string
+}
+
+func launch(t *testing.T, binary, databaseURL string) *program {
+	p := &program{instance: &instance{t: t}, cmd: exec.Command(binary, "-addr", "127.0.0.1:0"), printed: map[string]string{}}
+	p.cmd.Env, p.cmd.Stderr = append(os.Environ(), "DATABASE_URL="+databaseURL, "REDIS_URL="), t.Output()
+	p.lines = bufio.NewScanner(must(p.cmd.StdoutPipe()))
+	must(0, p.cmd.Start())
+	t.Cleanup(func() {
+		_ = p.cmd.Process.Kill()
+		_ = p.cmd.Wait()
+	})
+	return p
+}
+
+func (p *program) awaitReady() {
+	for p.printed["Debug"] == "" {
+		if !p.lines.Scan() {
+			p.t.Fatalf("it ended after printing %v", p.printed)
+		}
+		words := strings.Fields(p.lines.Text())
+		p.printed[words[0]] = words[len(words)-1]
+	}
+	p.url = strings.TrimSuffix(p.printed["Debug"], "/debug")
+}
+
+func (p *program) awaitClosed(names ...string) {
+	for _, name := range names {
+		servertest.Eventually(p.t, name+" has stopped listening", func() bool {
+			conn, err := net.Dial("tcp", must(url.Parse(p.printed[name])).Host)
+			if err == nil {
+				conn.Close()
+			}
+			return err != nil
+		})
+	}
+}
+
+func TestTheBinary(t *testing.T) {
+	emptyDatabase := servertest.Postgres(t)
+	binary := filepath.Join(t.TempDir(), "example-server")
+	if output, err := exec.Command("go", "build", "-o", binary, "../example-server").CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
+
+	t.Run("needs no set-up, drains, and leaves no server", func(t *testing.T) {
+		p := launch(t, binary, "")
+		p.awaitReady()
+		wantIn(t, p.feed(99_999, 1), `"title":"Post 100000"`)
+
+		d := &deployment{t: t, db: must(pgxpool.New(t.Context(), p.printed["Postgres"]))}
+		t.Cleanup(d.db.Close)
+		unlock, answered := d.lock("users"), make(chan string)
+		fetched := p.total(sourceKeys)
+		go func() { answered <- p.name(100_000) }()
+		servertest.Eventually(t, "the request is held", func() bool {
+			return p.total(sourceKeys) > fetched
+		})
+		must(0, p.cmd.Process.Signal(syscall.SIGTERM))
+		p.awaitClosed("Debug")
+		unlock()
+		wantIn(t, <-answered, "User 100000")
+		if err := p.cmd.Wait(); err != nil {
+			t.Error(err)
+		}
+		p.awaitClosed("Postgres", "Redis")
+	})
+
+	t.Run("starts twice at once, and leaves no server when killed", func(t *testing.T) {
+		programs := []*program{launch(t, binary, emptyDatabase), launch(t, binary, emptyDatabase)}
+		for _, p := range programs {
+			p.awaitReady()
+			wantIn(t, p.name(100_000), "User 100000")
+			must(0, p.cmd.Process.Kill())
+			p.awaitClosed("Redis")
+		}
+	})
+}
