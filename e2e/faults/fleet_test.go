@@ -1,0 +1,184 @@
+package faults
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/fanin-go/fanin/internal/servers"
+	"github.com/fanin-go/fanin/internal/servers/servertest"
+)
+
+// build is the program that instances run, and the variables that each gets.
+type build struct {
+	program string
+	env     [instances][]string
+}
+
+// fleet is three instances at work, each behind its own proxy to one Redis.
+type fleet struct {
+	t *testing.T
+	// ctx ends with the first thing that goes wrong as its cause. Every wait then
+	// returns at once.
+	ctx    context.Context
+	fail   context.CancelCauseFunc
+	random *rand.Rand
+	ledger *ledger
+
+	postgres  *servers.Postgres
+	redis     *servers.Redis
+	admin     *redis.Client
+	proxies   [instances]*servers.Proxy
+	processes [instances]*exec.Cmd
+	build     build
+	role      role
+}
+
+func startFleet(t *testing.T, b build) *fleet {
+	f := &fleet{
+		t: t, build: b, random: rand.New(rand.NewPCG(*seed, 1<<32)),
+		postgres: servertest.OwnPostgres(t), redis: servertest.Redis(t, "--maxmemory-policy", "allkeys-random"),
+	}
+	f.ctx, f.fail = context.WithCancelCause(t.Context())
+	f.admin = redis.NewClient(&redis.Options{Addr: f.redis.Addr, ReadTimeout: time.Minute})
+	t.Cleanup(func() { f.admin.Close() })
+	f.role = role{Seed: *seed, Ledger: filepath.Join(t.TempDir(), "ledger"), Postgres: f.postgres.URL, Redis: f.redis.Addr}
+	ledger, unmap, err := openLedger(f.role.Ledger)
+	must(t, err)
+	t.Cleanup(unmap)
+	f.ledger = ledger
+
+	box, err := newOutbox()
+	must(t, err)
+	f.withPostgres(func(conn *pgx.Conn) error {
+		var sql strings.Builder
+		for t := range tables {
+			fmt.Fprintf(&sql, `create table %v (tenant int, id int, version int8, primary key (id, tenant));
+				insert into %[1]v select tenant, id, 1 from generate_series(0, %d) tenant, generate_series(0, %d) id;`, t, tenants-1, ids-1)
+		}
+		_, err := conn.Exec(f.ctx, sql.String()+"delete from products where tenant > 0;"+box.SQL())
+		return err
+	})
+	for t := range tables {
+		for tenant := range tenants {
+			for id := range ids {
+				bounds := ledger.at(address{t, tenant, id})
+				bounds.raiseFloor(bounds.ceiling.Add(1))
+			}
+		}
+	}
+
+	for i := range instances {
+		f.proxies[i] = servertest.Proxy(t, f.redis.Addr)
+		r := f.role
+		r.Index, r.Redis = i, f.proxies[i].Addr
+		var output *bufio.Scanner
+		f.processes[i], output = f.spawn(r)
+		go func() {
+			for output.Scan() {
+				f.fail(fmt.Errorf("instance %d: %s", i, output.Text()))
+			}
+			f.fail(fmt.Errorf("instance %d has ended", i))
+		}()
+	}
+	f.awaitHits()
+	return f
+}
+
+// spawn starts a process that ends with the test, however the test ends.
+func (f *fleet) spawn(r role) (*exec.Cmd, *bufio.Scanner) {
+	text, err := json.Marshal(r)
+	must(f.t, err)
+	cmd := exec.Command(f.build.program)
+	cmd.Env = append(append(os.Environ(), roleVariable+"="+string(text), "GORACE=halt_on_error=1"), f.build.env[r.Index]...)
+	cmd.Stderr = os.Stderr
+	_, err = cmd.StdinPipe()
+	must(f.t, err)
+	output, err := cmd.StdoutPipe()
+	must(f.t, err)
+	must(f.t, cmd.Start())
+	f.t.Cleanup(func() { kill(cmd) })
+	return cmd, bufio.NewScanner(output)
+}
+
+func kill(cmd *exec.Cmd) {
+	_ = cmd.Process.Kill() // it may have ended
+	_ = cmd.Wait()
+}
+
+func (f *fleet) check(err error) {
+	if err != nil {
+		f.fail(err)
+	}
+}
+
+func (f *fleet) withPostgres(fn func(*pgx.Conn) error) {
+	conn, err := pgx.Connect(f.ctx, f.postgres.URL)
+	if err == nil {
+		err = errors.Join(fn(conn), conn.Close(f.ctx))
+	}
+	f.check(err)
+}
+
+// until repeats step until it reports true.
+func (f *fleet) until(what string, step func() bool) {
+	f.t.Helper()
+	servertest.Eventually(f.t, what, func() bool { return f.ctx.Err() != nil || step() })
+}
+
+// awaitHits waits until every instance is served by both shared layers again, so
+// that the next fault has something to break.
+func (f *fleet) awaitHits() {
+	for i := range instances {
+		for _, c := range []counter{processHits, redisHits} {
+			count := &f.ledger.counts[i][c]
+			enough := count.Load() + 300
+			f.until("the layers serve hits", func() bool { return count.Load() >= enough })
+		}
+	}
+}
+
+// drainOutbox raises the floor of every order to its version in a snapshot in
+// which the outbox is empty, and returns how many floors rose.
+func (f *fleet) drainOutbox() (raised int) {
+	f.withPostgres(func(conn *pgx.Conn) (err error) {
+		f.until("the outbox drains", func() bool {
+			a, version, drained := address{table: orders}, int64(0), false
+			rows, _ := conn.Query(f.ctx, "select tenant, id, version from orders where not exists (select from shop_outbox.fanin_outbox)")
+			_, err = pgx.ForEachRow(rows, []any{&a.tenant, &a.id, &version}, func() error {
+				if drained = true; f.ledger.at(a).floor.Load() < version {
+					f.ledger.at(a).raiseFloor(version)
+					raised++
+				}
+				return nil
+			})
+			return drained || err != nil
+		})
+		return err
+	})
+	return raised
+}
+
+// infoNumber reads one field of INFO.
+func infoNumber(ctx context.Context, client *redis.Client, section, field string) (float64, error) {
+	info, err := client.Info(ctx, section).Result()
+	if err != nil {
+		return 0, err
+	}
+	_, rest, _ := strings.Cut(info, "\n"+field+":")
+	value, _, _ := strings.Cut(rest, "\r")
+	return strconv.ParseFloat(value, 64)
+}

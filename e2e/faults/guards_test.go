@@ -1,0 +1,114 @@
+package faults
+
+import (
+	"strconv"
+	"strings"
+	"testing"
+)
+
+const (
+	loadersPackage = "github.com/fanin-go/fanin/loaders"
+	storePackage   = "github.com/fanin-go/fanin/cache/redisstore"
+	guardVariable  = "FAULTS_REMOVE"
+)
+
+// removals take one guard each out of a copy of the product. REMOVED stands for
+// "this is the guard that the process was told to remove", so one build serves
+// all, and OLD for the text that is replaced.
+var removals = []struct{ name, pkg, old, new string }{
+	{"token taken after the source read", storePackage,
+		"\tvar pipe redis.Pipeliner\n\tswitch {\n", `
+		if REMOVED {
+			var keys []cache.Key
+			for _, fill := range fills {
+				keys = append(keys, fill.Key)
+			}
+			tokens, err := s.Fence(ctx, space, keys, 2*time.Hour)
+			if err != nil {
+				return err
+			}
+			for i := range fills {
+				fills[i].Token = tokens[i]
+			}
+		}
+		OLD`},
+	{"log appended before the token is deleted", storePackage,
+		"\tif err := s.exchange(ctx, namespace, deletes.requests, invalidating); err != nil {\n", `
+		if REMOVED {
+			log := logKey(namespace)
+			for _, entry := range encodeEntries(targets) {
+				if err := s.exchange(ctx, namespace, []request{{cmd: newAppend(ctx, log, entry), key: log}}, invalidating); err != nil {
+					return err
+				}
+			}
+			return s.exchange(ctx, namespace, deletes.requests, invalidating)
+		}
+		OLD`},
+	{"revoked flight stores in the process layer", loadersPackage,
+		"ttl, f.hold)", `ttl, func() cache.Hold {
+			if REMOVED && !f.hold.Valid() {
+				return l.group.process.Hold(l.options.Kind, partition, l.keys.AppendID(nil, &f.key))
+			}
+			return f.hold
+		}())`},
+	{"flights survive an invalidation", loadersPackage,
+		"f != nil && f.hold.Valid()", "f != nil && (REMOVED || f.hold.Valid())"},
+	{"token chosen by the client", storePackage,
+		`nonce .. now[1] .. '.' .. now[2] .. ' ' .. math.random()`, "` + choose(REMOVED, `nonce`, `OLD`) + `"},
+	{"absent token counts as a match", storePackage,
+		"ok && by.made(token) && f.seal == common.with(token)", `ok && REMOVED && token == "" || OLD`},
+	{"running catch-up is shared", loadersPackage,
+		"\treturn log.schedule()\n", `
+		if REMOVED && log.running && log.next == nil {
+			return scheduled.(*logRead)
+		}
+		scheduled = log.schedule()
+		OLD`},
+	{"lost log goes unnoticed", loadersPackage,
+		"if changes.Lost {", "if changes.Lost && !REMOVED {"},
+	{"primary's identity goes unchecked", storePackage,
+		"\ts.refusal = s.adopt(client)\n", "s.skipPrimaryCheck = REMOVED\nOLD"},
+}
+
+const removalDeclarations = `import "os"
+	var removed = os.Getenv("` + guardVariable + `")
+	var scheduled any
+	func choose(first bool, a, b string) string {
+		if first {
+			return a
+		}
+		return b
+	}`
+
+func TestHistoryShowsEachRemovedGuard(t *testing.T) {
+	if !*guards {
+		t.Skip("needs -guards")
+	}
+	patches := []patch{{storePackage, "const mintSource", "var mintSource", removalDeclarations}}
+	for _, r := range removals {
+		expand := strings.NewReplacer("REMOVED", "(removed == "+strconv.Quote(r.name)+")", "OLD", r.old)
+		patches = append(patches, patch{r.pkg, r.old, expand.Replace(r.new), removalDeclarations})
+	}
+	program := buildWith(t, patches)
+	without := func(t *testing.T, guard string) *fleet {
+		env := []string{guardVariable + "=" + guard}
+		return startFleet(t, build{program, [instances][]string{env, env, env}})
+	}
+
+	for _, r := range removals {
+		t.Run(r.name, func(t *testing.T) {
+			f := without(t, r.name)
+			for round := range 5 {
+				if err := f.round(round > 0); err != nil {
+					t.Logf("after %d operations: %v", f.operations(), err)
+					if !strings.Contains(err.Error(), errStale.Error()) {
+						t.Error("that is not a stale read")
+					}
+					return
+				}
+			}
+			t.Errorf("no stale read in %d operations", f.operations())
+		})
+	}
+	t.Run("nothing removed", func(t *testing.T) { must(t, without(t, "").round(true)) })
+}

@@ -1,0 +1,86 @@
+package faults
+
+import (
+	"context"
+	"os"
+	"testing"
+	"time"
+)
+
+func TestHistoryUnderFaults(t *testing.T) {
+	program, err := os.Executable()
+	must(t, err)
+	f := startFleet(t, build{program: program})
+	must(t, f.round(false))
+	f.conclude(1)
+}
+
+func TestLongHistoryWithSkewedClocks(t *testing.T) {
+	if !*long {
+		t.Skip("needs -long")
+	}
+	f := startFleet(t, build{
+		program: buildWith(t, skewedClock),
+		env:     [instances][]string{1: {skewVariable + "=3h"}, 2: {skewVariable + "=-3h"}},
+	})
+	rounds := 0
+	for ; rounds < 3 || f.operations() < 10_000_000; rounds++ {
+		must(t, f.round(rounds > 0))
+		t.Logf("round %d: %d operations", rounds+1, f.operations())
+	}
+	f.conclude(rounds)
+	ahead, behind := f.ledger.counts[1][clockError].Load(), f.ledger.counts[2][clockError].Load()
+	t.Logf("clocks were off by %d s and %d s", ahead, behind)
+	if hour := int64(time.Hour.Seconds()); ahead < hour || behind > -hour {
+		t.Error("the clocks were not skewed")
+	}
+}
+
+const skewVariable = "FAULTS_SKEW"
+
+// skewedClock shifts a process's wall clock, and steps it by as much again, forth
+// and back, about every two seconds.
+var skewedClock = []patch{{
+	pkg: "time",
+	old: "\tmono -= startNano\n\tsec += unixToInternal - minWall\n",
+	new: "\tmono -= startNano\n\tsec += unixToInternal - minWall + skew*(1+mono>>31&1)\n",
+	declarations: `import "syscall"
+	var skew = func() int64 {
+		text, _ := syscall.Getenv("` + skewVariable + `")
+		d, _ := ParseDuration(text)
+		return int64(d / Second)
+	}()`,
+}}
+
+func (f *fleet) operations() int64 {
+	return f.ledger.total(reads, entityWrites, kindWrites, partitionWrites) - f.ledger.total(excusedReads)
+}
+
+// conclude fails a run that has left a part of the protocol unused.
+func (f *fleet) conclude(rounds int) {
+	t := f.t
+	for _, c := range []struct {
+		counter
+		name string
+	}{
+		{scopes, "scopes"}, {reads, "reads"}, {absentReads, "reads of an absent row"}, {excusedReads, "reads that failed while Postgres was down"},
+		{entityWrites, "entity invalidations"}, {kindWrites, "kind invalidations"}, {partitionWrites, "partition invalidations"},
+		{failedWrites, "writes or invalidations that reported an error"},
+		{memoHits, "memo hits"}, {processHits, "process hits"}, {redisHits, "Redis hits"}, {followers, "followers"}, {sourceKeys, "keys from Postgres"},
+		{logErrors, "failed catch-ups"}, {logResets, "lost logs"},
+	} {
+		f.until("there are "+c.name, func() bool { return f.ledger.total(c.counter) > 0 })
+		t.Logf("%10d %s", f.ledger.total(c.counter), c.name)
+	}
+	must(t, context.Cause(f.ctx))
+	t.Logf("%d operations checked; each of %d faults fired %d times", f.operations(), len(faults), rounds)
+	for i := range instances {
+		peak := f.ledger.counts[i][heapPeak].Load()
+		t.Logf("instance %d: peak heap %.1f MiB", i, mebibytes(peak))
+		if peak > 256<<20 {
+			t.Errorf("instance %d's heap is not bounded", i)
+		}
+	}
+}
+
+func mebibytes(bytes int64) float64 { return float64(bytes) / (1 << 20) }

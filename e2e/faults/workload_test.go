@@ -1,0 +1,144 @@
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/fanin-go/fanin/loaders"
+	"github.com/fanin-go/fanin/loaders/pg"
+	"github.com/fanin-go/fanin/reqscope"
+)
+
+const readersPerInstance = 6
+
+// work starts an instance's readers and its writer. They pause at random, so that
+// they do not fall into step.
+func (in *instance) work(ctx context.Context, r role) {
+	repeat := func(worker int, pause time.Duration, step func(context.Context, *rand.Rand)) {
+		random := rand.New(rand.NewPCG(r.Seed, uint64(r.Index<<8|worker)))
+		for {
+			step(ctx, random)
+			time.Sleep(time.Duration(random.Int64N(int64(pause))))
+		}
+	}
+	for worker := range readersPerInstance {
+		go repeat(worker, 4*time.Millisecond, in.read)
+	}
+	go repeat(readersPerInstance, 20*time.Millisecond, in.write)
+}
+
+func pick(random *rand.Rand, t table, tenant int) address {
+	if t == products {
+		tenant = 0
+	}
+	return address{t, tenant, random.IntN(ids)}
+}
+
+// read is one scope. It prints each broken promise for the test to find.
+func (in *instance) read(ctx context.Context, random *rand.Rand) {
+	type load struct {
+		view
+		rows   []address
+		keys   []int
+		floors []int64
+	}
+	tenant := random.IntN(tenants)
+	var loads [2]load
+	for i := range loads {
+		l := &loads[i]
+		l.view = in.views[random.IntN(len(in.views))]
+		for range 1 + random.IntN(32) {
+			a := pick(random, l.table, tenant)
+			l.rows, l.keys, l.floors = append(l.rows, a), append(l.keys, a.id), append(l.floors, in.ledger.at(a).floor.Load())
+		}
+	}
+
+	ctx, done := reqscope.Open(withTenant(ctx, tenant))
+	defer done()
+	in.counts[scopes].Add(1)
+	for _, l := range loads {
+		check := func(i int, got *row, err error) {
+			in.counts[reads].Add(1)
+			if errors.Is(err, loaders.ErrNotFound) {
+				in.counts[absentReads].Add(1)
+			} else if errors.Is(err, errOutage) {
+				in.counts[excusedReads].Add(1)
+			}
+			if broken := judge(l.rows[i], l.floors[i], in.ledger.at(l.rows[i]).ceiling.Load(), got, err); broken != nil {
+				fmt.Printf("%v (loader %q)\n", broken, l.Name())
+			}
+		}
+		got, err := l.Load(ctx, l.keys[0])
+		check(0, got, err)
+		rows, errs := l.LoadMany(ctx, l.keys[1:])
+		if errs == nil {
+			errs = make([]error, len(rows))
+		}
+		for i := range rows {
+			check(1+i, rows[i], errs[i])
+		}
+	}
+}
+
+// write changes one row several times running, so that a write meets the loads
+// that the one before it has caused.
+func (in *instance) write(ctx context.Context, random *rand.Rand) {
+	a := pick(random, table(random.IntN(int(orders))), random.IntN(tenants))
+	if random.IntN(20) == 0 {
+		a = pick(random, orders, random.IntN(tenants))
+	}
+	for range 1 + random.IntN(3) {
+		how, invalidate := entityWrites, func(ctx context.Context) error { return in.views[a.table].Invalidate(ctx, a.id) }
+		switch n := random.IntN(100); {
+		case n == 0:
+			how, invalidate = kindWrites, in.views[a.table].InvalidateKind
+		case n <= 2 && a.table != products:
+			how, invalidate = partitionWrites, func(ctx context.Context) error { return in.group.InvalidatePartition(ctx, strconv.Itoa(a.tenant)) }
+		}
+
+		version := in.ledger.at(a).ceiling.Add(1)
+		var err error
+		if random.IntN(4) == 0 {
+			err = pg.InTx(ctx, in.pool, func(ctx context.Context, tx pgx.Tx) error {
+				return errors.Join(invalidate(ctx), update(ctx, tx, a, version))
+			})
+		} else {
+			err = errors.Join(update(ctx, in.pool, a, version), invalidate(ctx))
+		}
+		if err != nil {
+			in.counts[failedWrites].Add(1)
+			return
+		}
+		in.ledger.at(a).raiseFloor(version)
+		in.counts[how].Add(1)
+	}
+}
+
+func update(ctx context.Context, db pg.Conn, a address, version int64) error {
+	_, err := db.Exec(ctx, "update "+a.table.String()+" set version = greatest(version, $1) where tenant = $2 and id = $3", version, a.tenant, a.id)
+	return err
+}
+
+// committed is what a writer prints between its commit and its invalidation.
+const committed = "committed"
+
+// commitAndStall changes a tenant's orders, and waits there to be killed.
+func (in *instance) commitAndStall(ctx context.Context, random *rand.Rand) error {
+	tenant := random.IntN(tenants)
+	var changed []int
+	for range 8 {
+		a := pick(random, orders, tenant)
+		if err := update(ctx, in.pool, a, in.ledger.at(a).ceiling.Add(1)); err != nil {
+			return err
+		}
+		changed = append(changed, a.id)
+	}
+	fmt.Println(committed)
+	return errors.Join(awaitEndOfInput(), in.views[orders].Invalidate(ctx, changed...))
+}
