@@ -15,10 +15,10 @@ import (
 )
 
 const (
-	selectOrgs     = "select id, name from orgs"
-	selectUsers    = "select id, name, email, plan, org_id from users"
-	selectPosts    = "select id, author_id, title from posts"
-	selectComments = "select id, post_id, author_id, body from comments"
+	selectOrgs     = "select id, name from fanin_example.orgs"
+	selectUsers    = "select id, name, email, plan, org_id from fanin_example.users"
+	selectPosts    = "select id, author_id, title from fanin_example.posts"
+	selectComments = "select id, post_id, author_id, body from fanin_example.comments"
 )
 
 // dataset is the whole database, indexed by id. The floor serves from it, and
@@ -30,7 +30,7 @@ type dataset struct {
 	comments [][]*schema.Comment // by post
 }
 
-func readDataset(ctx context.Context, conn *pgx.Conn) (*dataset, error) {
+func readDataset(ctx context.Context, conn pg.Conn) (*dataset, error) {
 	orgs, orgsErr := readAll[schema.Org](ctx, conn, selectOrgs)
 	users, usersErr := readAll[schema.User](ctx, conn, selectUsers)
 	posts, postsErr := readAll[schema.Post](ctx, conn, selectPosts)

@@ -10,7 +10,7 @@ import (
 	"github.com/fanin-go/fanin/loaders/pg"
 )
 
-const selectAccounts = "select id, org_id, email, token from accounts"
+const selectAccounts = "select id, org_id, email, token from fanin_example.accounts"
 
 type account struct {
 	ID, OrgID int64

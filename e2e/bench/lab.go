@@ -7,9 +7,10 @@ import (
 	"os"
 	"slices"
 
-	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/fanin-go/fanin/example-server/data"
 	"github.com/fanin-go/fanin/internal/servers"
 )
 
@@ -61,18 +62,24 @@ func (l *lab) start(ctx context.Context) error {
 	l.stopOnClose(postgres.Close)
 	l.databaseURL, l.redisAddr = postgres.URL, redisServer.Addr
 
-	conn, err := pgx.Connect(ctx, postgres.URL)
+	pool, err := pgxpool.New(ctx, postgres.URL)
 	if err != nil {
 		return err
 	}
-	defer conn.Close(ctx)
-	if _, err := conn.Exec(ctx, tablesSQL); err != nil {
+	defer pool.Close()
+	if _, err := data.Prepare(ctx, pool); err != nil {
+		return err
+	}
+	if _, err := pool.Exec(ctx, tablesSQL); err != nil {
+		return err
+	}
+	var version string
+	if err := pool.QueryRow(ctx, "select split_part(current_setting('server_version'), ' ', 1)").Scan(&version); err != nil {
 		return err
 	}
 	client := redis.NewClient(&redis.Options{Addr: l.redisAddr})
 	defer client.Close()
-	l.versions = fmt.Sprintf("Postgres %s, Redis %s",
-		conn.PgConn().ParameterStatus("server_version"), client.InfoMap(ctx, "server").Item("Server", "redis_version"))
-	l.data, err = readDataset(ctx, conn)
+	l.versions = fmt.Sprintf("Postgres %s, Redis %s", version, client.InfoMap(ctx, "server").Item("Server", "redis_version"))
+	l.data, err = readDataset(ctx, pool)
 	return err
 }

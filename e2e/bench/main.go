@@ -39,7 +39,7 @@ func main() {
 	flag.TextVar(&s.run, "run", all, "measure the workloads that match this `regexp`")
 	flag.TextVar(&s.only, "only", all, "measure the contenders whose name or role matches this `regexp`")
 	flag.IntVar(&s.rounds, "rounds", 5, "measured rounds")
-	flag.DurationVar(&s.time, "time", 300*time.Millisecond, "one contender's round; twice this for throughput")
+	flag.DurationVar(&s.time, "time", 250*time.Millisecond, "one contender's round; twice this for throughput")
 	flag.StringVar(&s.cpuProfile, "cpuprofile", "", "write a CPU profile of fanin's rounds to this `file`")
 	flag.StringVar(&s.memProfile, "memprofile", "", "write an allocation profile of fanin's rounds to this `file`")
 	flag.StringVar(&s.chart, "chart", "", "write an SVG chart of the feed/ workloads to this `file`")

@@ -18,7 +18,7 @@ func (r resolvers) Posts(ctx context.Context, after, first int64) ([]*schema.Pos
 }
 
 func (r resolvers) TouchUser(ctx context.Context, id int64) (bool, error) {
-	if _, err := r.pool.Exec(ctx, "update users set name = name where id = $1", id); err != nil {
+	if _, err := r.pool.Exec(ctx, "update fanin_example.users set name = name where id = $1", id); err != nil {
 		return false, err
 	}
 	return true, r.users.invalidate(ctx, id)

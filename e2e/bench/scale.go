@@ -42,7 +42,7 @@ func scaleWorkloads() []workload {
 		tenfold("keys", "100,000 keys in one call", 100_000, manyKeys),
 		tenfold("clients", "10,000 concurrent scopes, which load five keys in turn", 10_000, manyClients),
 		tenfold("entries", "Filling the process layer with 100,000 entries, and reading them back", 100_000, manyEntries),
-		heap("small", "A process layer that is full with a million entries", 1_000_000, shortName),
+		heap("small", "A process layer that is full with over a million entries", 1_150_000, shortName),
 		heap("large", "A process layer that is full with values of 100 KiB", 2000, 100<<10),
 	}
 }
@@ -127,15 +127,17 @@ func manyClients(n int64) error {
 	})
 }
 
-// fullLayer sizes a process layer for about the given entries, loads half as
-// many again so that it evicts, and weighs the heap.
+// fullLayer sizes a process layer for about the given entries, loads twice as
+// many so that it evicts, and weighs the heap.
 func fullLayer(entries int64, nameBytes int) func(*rig) ([]measure.Contender, error) {
 	var note string
 	run := func(int, time.Duration) (result measure.Run, err error) {
 		var configured int64
 		err = withSynthetic(roomy, nameBytes, func(s synthetic) error {
-			err := s.load(entries/100, pageSize)
-			configured = s.group.Stats().Memory.Bytes * 100
+			const sample = 10 // one entry in this many
+			empty := settledHeap()
+			err := s.load(entries/sample, pageSize)
+			configured = int64(settledHeap().HeapAlloc-empty.HeapAlloc) * sample
 			return err
 		})
 		if err != nil {
@@ -143,7 +145,7 @@ func fullLayer(entries int64, nameBytes int) func(*rig) ([]measure.Contender, er
 		}
 		before := settledHeap()
 		err = withSynthetic(configured, nameBytes, func(s synthetic) error {
-			err := s.load(entries*3/2, pageSize)
+			err := s.load(2*entries, pageSize)
 			after := settledHeap()
 			result.Ratio = float64(after.HeapAlloc-before.HeapAlloc) / float64(configured)
 			note = fmt.Sprintf("%d entries in %d MiB configured; %d MiB of live objects, in %d MiB of spans", s.group.Stats().Memory.Entries,

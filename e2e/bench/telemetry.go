@@ -14,7 +14,7 @@ import (
 )
 
 // scrapeInterval is short enough for a scrape to fall in every round.
-const scrapeInterval = 250 * time.Millisecond
+const scrapeInterval = 200 * time.Millisecond
 
 // telemetry samples every request, and throws the spans away at the exporter.
 // A peer pays only for its request's span: its loaders are not traced.

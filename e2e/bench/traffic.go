@@ -111,7 +111,11 @@ func (t traffic) contenders(r *rig) ([]measure.Contender, error) {
 			server := httptest.NewServer(handler)
 			r.stopOnClose(server.Close)
 			addr := server.Listener.Addr().String()
-			return play.runner(addr, t.clients), play.warm(addr)
+			err := play.warm(addr)
+			if err == nil && s.isFanin() {
+				err = play.warm(addr) // a read of Redis that timed out has filled nothing
+			}
+			return play.runner(addr, t.clients), err
 		})
 	}), nil
 }

@@ -15,7 +15,7 @@ const (
 	panelWidth  = 420
 	panelHeight = 126
 	labelWidth  = 72
-	barWidth    = 200
+	barWidth    = 180
 	barPitch    = 21
 )
 
