@@ -34,11 +34,22 @@ func Layers(name string) (loaders.Options, error) {
 
 // Service is one instance.
 type Service struct {
-	http.Handler
-
+	router     http.Handler
 	group      *loaders.Group
+	running    context.Context // ends when Shutdown begins
 	stop       context.CancelFunc
 	background sync.WaitGroup
+}
+
+// ServeHTTP closes websockets at shutdown, which [http.Server] leaves open.
+func (s *Service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.Header.Get("Upgrade") != "" {
+		ctx, cancel := context.WithCancel(r.Context())
+		defer cancel()
+		defer context.AfterFunc(s.running, cancel)()
+		r = r.WithContext(ctx)
+	}
+	s.router.ServeHTTP(w, r)
 }
 
 // Start prepares the database, and returns an instance that is ready to serve.
@@ -62,16 +73,19 @@ func Start(ctx context.Context, pool *pgxpool.Pool, config loaders.Config, layer
 	}
 	store, feed := data.NewStore(pool, group, layers), &data.Feed{}
 
-	s := &Service{Handler: routes(group, store, feed), group: group}
-	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
+	s := &Service{router: routes(group, store, feed), group: group}
+	s.running, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	s.background.Go(func() {
-		if err := invalidations.Relay(ctx, pool, group); err != nil {
+		if err := invalidations.Relay(s.running, pool, group); err != nil {
 			slog.Error("the outbox relay cannot run", "error", err)
 		}
 	})
 	listening := make(chan struct{})
-	s.background.Go(func() { feed.Listen(ctx, pool.Config().ConnConfig, func() { close(listening) }) })
-	<-listening
+	s.background.Go(func() { feed.Listen(s.running, pool.Config().ConnConfig, func() { close(listening) }) })
+	select {
+	case <-listening:
+	case <-ctx.Done():
+	}
 	return s, nil
 }
 
