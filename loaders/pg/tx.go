@@ -54,7 +54,8 @@ func begin(ctx context.Context, db *pgxpool.Pool, options pgx.TxOptions) (pgx.Tx
 	return share(s, s.tx).Begin(ctx)
 }
 
-// Attach ties loaders to tx, which was begun on db.
+// Attach ties loaders to tx, which was begun on db. For a savepoint, attach its
+// transaction first, and pass that one's context.
 //
 // Under the returned context, sources on db read through tx, and no load uses a
 // memo, flight or layer. Invalidations wait for the commit, and are dropped by a

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -317,4 +318,35 @@ func TestAnAbandonedLoadSparesTheTransaction(t *testing.T) {
 		exec(t, tx, "select 1")
 		return nil
 	}), nil)
+}
+
+func TestTheSharedTransactionBehavesLikePgxs(t *testing.T) {
+	d := newDatabase(t)
+	var unread pgx.Rows
+	wantErr(t, pg.InTx(request(t), d.pool, func(ctx context.Context, tx pgx.Tx) error {
+		for id, outcome := range map[int]error{1: nil, 2: errAbandon} {
+			wantErr(t, pgx.BeginFunc(ctx, tx, func(savepoint pgx.Tx) error {
+				exec(t, savepoint, "delete from users where id = $1", id)
+				return outcome
+			}), outcome)
+		}
+		must(tx.Prepare(ctx, "everyone", "select id from users order by id"))
+		rows := must(tx.Query(ctx, "everyone"))
+		equal(t, must(pgx.CollectRows(rows, pgx.RowToMap)), []map[string]any{{"id": int32(2)}, {"id": int32(3)}})
+		unread = must(tx.Query(ctx, "everyone"))
+		return nil
+	}), nil)
+	_, err := pgx.CollectRows(unread, pgx.RowTo[int])
+	wantErr(t, err, pgx.ErrTxClosed)
+}
+
+func TestADeadlineEndsALoadInATransaction(t *testing.T) {
+	d := newDatabase(t)
+	slow := declare(t, pg.One(d.pool, "select id, name from users, pg_sleep(60) where id = any($1)", userID),
+		loaders.Options{SourceTimeout: 100 * time.Millisecond})
+	wantErr(t, pg.InTx(request(t), d.pool, func(ctx context.Context, _ pgx.Tx) error {
+		_, err := slow.Load(ctx, 1)
+		return err
+	}), context.DeadlineExceeded)
+	servertest.Eventually(t, "the connection to be released", func() bool { return d.pool.Stat().AcquiredConns() == 0 })
 }
