@@ -90,6 +90,12 @@ var faults = []fault{
 		f.hold(entityWrites, func() { f.check(f.processes[victim].Process.Signal(syscall.SIGSTOP)) })
 		f.check(f.processes[victim].Process.Signal(syscall.SIGCONT))
 	}},
+	{"Postgres slow", func(f *fleet, _ int) {
+		f.ledger.slowSource.Store(true)
+		enough := f.ledger.total(overtaken) + 20
+		f.until("writes overtake fetches", func() bool { return f.ledger.total(overtaken) >= enough })
+		f.ledger.slowSource.Store(false)
+	}},
 	{"Postgres restarted", func(f *fleet, _ int) {
 		f.ledger.outages.Add(1)
 		f.hold(excusedReads, f.postgres.Kill)

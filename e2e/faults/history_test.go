@@ -67,7 +67,7 @@ func (f *fleet) conclude(rounds int) {
 		{entityWrites, "entity invalidations"}, {kindWrites, "kind invalidations"}, {partitionWrites, "partition invalidations"},
 		{failedWrites, "writes or invalidations that reported an error"},
 		{memoHits, "memo hits"}, {processHits, "process hits"}, {redisHits, "Redis hits"}, {followers, "followers"}, {sourceKeys, "keys from Postgres"},
-		{logErrors, "failed catch-ups"}, {logResets, "lost logs"},
+		{logErrors, "failed catch-ups"}, {logResets, "lost logs"}, {overtaken, "rows invalidated during their fetch"},
 	} {
 		f.until("there are "+c.name, func() bool { return f.ledger.total(c.counter) > 0 })
 		t.Logf("%10d %s", f.ledger.total(c.counter), c.name)

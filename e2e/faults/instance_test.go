@@ -132,8 +132,13 @@ func (in *instance) declare(name string, t table, processTTL, redisTTL time.Dura
 		if err != nil && (outages%2 == 1 || in.ledger.outages.Load() != outages) {
 			err = fmt.Errorf("%w: %w", errOutage, err)
 		}
-		if rand.N(8) == 0 { // a slow reply, which a write can overtake
-			time.Sleep(rand.N(10 * time.Millisecond))
+		if in.ledger.slowSource.Load() {
+			time.Sleep(rand.N(150 * time.Millisecond))
+		}
+		for _, r := range rows {
+			if r.Version < in.ledger.at(address{t, r.Tenant, r.ID}).floor.Load() {
+				in.counts[overtaken].Add(1)
+			}
 		}
 		return rows, err
 	}

@@ -55,9 +55,9 @@ type row struct {
 type ledger struct {
 	rows [tables][tenants][ids]bounds
 	// outages is odd while Postgres is down.
-	outages    atomic.Int64
-	lateCopies atomic.Bool
-	counts     [instances][counters]atomic.Int64
+	outages                atomic.Int64
+	lateCopies, slowSource atomic.Bool
+	counts                 [instances][counters]atomic.Int64
 }
 
 // bounds are the versions that a scope may see if it opens now.
@@ -95,6 +95,7 @@ const (
 	dials
 	slowTrips
 	copiesSent
+	overtaken  // rows that were invalidated while a fetch held them
 	clockError // in seconds
 	heapPeak   // in bytes
 	counters

@@ -9,28 +9,32 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/fanin-go/fanin/loaders"
 	"github.com/fanin-go/fanin/loaders/pg"
 	"github.com/fanin-go/fanin/reqscope"
 )
 
-const readersPerInstance = 6
-
-// work starts an instance's readers and its writer. They pause at random, so that
-// they do not fall into step.
+// work starts an instance's readers and its writer. Scopes arrive at random, and
+// go on arriving while others wait.
 func (in *instance) work(ctx context.Context, r role) {
-	repeat := func(worker int, pause time.Duration, step func(context.Context, *rand.Rand)) {
+	repeat := func(worker int, pause time.Duration, step func(*rand.Rand)) {
 		random := rand.New(rand.NewPCG(r.Seed, uint64(r.Index<<8|worker)))
 		for {
-			step(ctx, random)
+			step(random)
 			time.Sleep(time.Duration(random.Int64N(int64(pause))))
 		}
 	}
-	for worker := range readersPerInstance {
-		go repeat(worker, 4*time.Millisecond, in.read)
+	var open errgroup.Group
+	open.SetLimit(32)
+	for worker := range 2 {
+		go repeat(worker, 2*time.Millisecond, func(random *rand.Rand) {
+			own := rand.New(rand.NewPCG(random.Uint64(), 0))
+			open.Go(func() error { in.read(ctx, own); return nil })
+		})
 	}
-	go repeat(readersPerInstance, 20*time.Millisecond, in.write)
+	go repeat(2, 20*time.Millisecond, func(random *rand.Rand) { in.write(ctx, random) })
 }
 
 func pick(random *rand.Rand, t table, tenant int) address {
