@@ -13,7 +13,8 @@ import (
 // for adapters; with pgx, use package pg.
 type Transaction struct {
 	outer      context.Context
-	parent     *Transaction // set for a savepoint
+	parent     *Transaction // the one that encloses it, if any
+	savepoint  bool
 	closeScope func()
 
 	mu    sync.Mutex // guards ended and held
@@ -28,14 +29,16 @@ type transactionKey struct{}
 // flight or layer, and pass its values to their fetch.
 func Begin(ctx context.Context) (context.Context, *Transaction) {
 	inner, t := BeginIndependent(ctx)
-	t.parent, _ = ctx.Value(transactionKey{}).(*Transaction)
+	t.savepoint = true
 	return inner, t
 }
 
 // BeginIndependent is like [Begin], for a transaction that commits on its own
-// even if ctx is in another.
+// even if ctx is in another. That other one is given its invalidations too,
+// however it ends, since the writes that they follow may have been made there.
 func BeginIndependent(ctx context.Context) (context.Context, *Transaction) {
 	t := &Transaction{outer: ctx, held: map[*Group][]cache.Target{}}
+	t.parent, _ = ctx.Value(transactionKey{}).(*Transaction)
 	inner, closeScope := reqscope.OpenNew(reqscope.With(ctx, reqscope.InTransaction))
 	t.closeScope = closeScope
 	return context.WithValue(inner, transactionKey{}, t), t
@@ -47,7 +50,7 @@ func BeginIndependent(ctx context.Context) (context.Context, *Transaction) {
 func (t *Transaction) Commit(ctx context.Context) error {
 	var errs []error
 	for g, targets := range t.end() {
-		if !t.parent.hold(g, targets) {
+		if held := t.parent.hold(g, targets); !held || !t.savepoint {
 			errs = append(errs, g.invalidateNow(ctx, targets))
 		}
 	}
@@ -59,7 +62,13 @@ func (t *Transaction) Commit(ctx context.Context) error {
 }
 
 // Rollback forgets the held invalidations. After Commit it does nothing.
-func (t *Transaction) Rollback() { t.end() }
+func (t *Transaction) Rollback() {
+	for g, targets := range t.end() {
+		if !t.savepoint {
+			t.parent.hold(g, targets)
+		}
+	}
+}
 
 func (t *Transaction) end() map[*Group][]cache.Target {
 	t.closeScope()
@@ -78,7 +87,8 @@ func (t *Transaction) hold(g *Group, targets []cache.Target) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.ended {
-		return t.parent.hold(g, targets)
+		// An independent transaction's writes are visible now.
+		return t.parent.hold(g, targets) && t.savepoint
 	}
 	t.held[g] = append(t.held[g], targets...)
 	return true
