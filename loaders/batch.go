@@ -9,7 +9,7 @@ import (
 )
 
 // batch is the flights of one round trip. Its lane's lock guards it until it
-// has started; after that its keys and flights do not change.
+// has started; after that its keys and flights do not change until it ends.
 type batch[K comparable, V any] struct {
 	keySet[K]
 	queue   *queue[K, V]

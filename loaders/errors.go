@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"reflect"
 	"time"
 )
 
@@ -47,6 +48,20 @@ func (e *TimeoutError) Unwrap() error { return context.DeadlineExceeded }
 type KeyErrors[K comparable] map[K]error
 
 func (e KeyErrors[K]) Error() string { return fmt.Sprintf("%d keys failed", len(e)) }
+
+// common returns the error that each of several keys has, if there is one. Such
+// a fetch failed as a whole, and its error may quote any caller's key.
+func (e KeyErrors[K]) common(keys []K) error {
+	if len(keys) < 2 || len(e) < len(keys) {
+		return nil
+	}
+	for _, key := range keys[1:] {
+		if !reflect.DeepEqual(e[key], e[keys[0]]) {
+			return nil
+		}
+	}
+	return e[keys[0]]
+}
 
 // notFoundError also matches the source's own error for an absent row.
 type notFoundError struct {

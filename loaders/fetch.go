@@ -16,15 +16,17 @@ func (b *batch[K, V]) fetch(ctx context.Context) {
 	ln, l := b.queue.lane, b.queue.lane.loader
 	began := time.Now()
 	serial := l.counters.batchLeft(b.reason, len(b.keys), began.Sub(b.opened))
+	own := b.flights[0].own
 	bounded(ctx, l.group, func(ctx context.Context) ([]outcome[V], error) {
 		ctx = &fetchContext{Context: ctx, values: b.values, partition: ln.partition}
-		return l.readSource(ctx, b.info(StageSource, len(b.keys)), ln.partition, b.keys, b.flights[0].own)
+		return l.readSource(ctx, b.info(StageSource, len(b.keys)), ln.partition, b.keys, own)
 	}, func(outcomes []outcome[V], err error) {
 		defer b.end()
 		if b.fetched() {
 			l.counters.batchEnded(time.Since(began), err)
 			b.conclude(outcomes, err, serial)
 		}
+		b.flights = nil // a fetch that never returns must not keep its callers' memos
 	})
 }
 
@@ -86,6 +88,10 @@ func (b *batch[K, V]) retryPerScope(flights []*flight[K, V], err error) bool {
 			scopes.add(c.memo)
 		}
 	}
+	// From here no other scope can join, and be given this one's error.
+	for _, f := range flights {
+		ln.retire(f)
+	}
 	if len(scopes.keys) == 1 {
 		return false
 	}
@@ -100,9 +106,6 @@ func (b *batch[K, V]) retryPerScope(flights []*flight[K, V], err error) bool {
 		f := &flight[K, V]{key: c.key, route: route{policy: c.route.policy}}
 		ln.attach(c, f)
 		(*retry).put(f, (*retry).find(f.key))
-	}
-	for _, f := range flights {
-		ln.retire(f)
 	}
 	q.advance()
 	return true
@@ -174,6 +177,9 @@ func (l *Loader[K, V]) callFetch(ctx context.Context, partition string, keys []K
 	found, err := l.source.Fetch(ctx, Batch[K]{Keys: slices.Clone(keys), Partition: partition, Canonical: l.respell})
 	failed, perKey := errors.AsType[KeyErrors[K]](err)
 	if err != nil && !perKey {
+		return nil, err
+	}
+	if err := failed.common(keys); err != nil && !l.isNotFound(err) {
 		return nil, err
 	}
 	if found, err = l.respellRows(found); err != nil {
