@@ -101,11 +101,11 @@ func (ln *lane[K, V]) release() {
 }
 
 // submit hands new calls to their lane, waiting for room if it is full.
-func (m *memo[K, V]) submit(ctx context.Context, calls ...*call[K, V]) {
+func (at *place[K, V]) submit(ctx context.Context, calls ...*call[K, V]) {
 	if len(calls) == 0 {
 		return
 	}
-	l := m.loader
+	m, l := at.memo, at.memo.loader
 	var ln *lane[K, V]
 	if calls[0].route.transaction || !l.options.Share.shared {
 		ln = m.own
@@ -114,12 +114,16 @@ func (m *memo[K, V]) submit(ctx context.Context, calls ...*call[K, V]) {
 		defer ln.release()
 	}
 	calls, room := ln.admit(calls, l.options.MaxQueue)
-	if room != nil {
-		ln.waitForRoom(ctx, slices.Clone(calls), room)
+	switch {
+	case room == nil:
+	case at.refused:
+		ln.turnAway(calls)
+	default:
+		at.refused = ln.waitForRoom(ctx, slices.Clone(calls), room)
 	}
 }
 
-func (ln *lane[K, V]) waitForRoom(ctx context.Context, calls []*call[K, V], room <-chan struct{}) {
+func (ln *lane[K, V]) waitForRoom(ctx context.Context, calls []*call[K, V], room <-chan struct{}) (refused bool) {
 	l := ln.loader
 	timeout := time.NewTimer(l.options.QueueTimeout)
 	defer timeout.Stop()
@@ -132,15 +136,21 @@ func (ln *lane[K, V]) waitForRoom(ctx context.Context, calls []*call[K, V], room
 			// get this caller's cancellation. Those calls go in over the limit.
 			calls = slices.DeleteFunc(calls, func(c *call[K, V]) bool { return c.withdraw(ctx.Err()) })
 			ln.admit(calls, math.MaxInt)
-			return
+			return false
 		case <-timeout.C:
-			l.counters.queueFull.Add(uint64(len(calls)))
-			err := l.errorf("%w: %d keys have waited for %v", ErrQueueFull, l.options.MaxQueue, l.options.QueueTimeout)
-			for _, c := range calls {
-				c.settle(outcome[V]{err: err})
-			}
-			return
+			ln.turnAway(calls)
+			return true
 		}
+	}
+	return false
+}
+
+func (ln *lane[K, V]) turnAway(calls []*call[K, V]) {
+	l := ln.loader
+	l.counters.queueFull.Add(uint64(len(calls)))
+	err := l.errorf("%w: %d keys have waited for %v", ErrQueueFull, l.options.MaxQueue, l.options.QueueTimeout)
+	for _, c := range calls {
+		c.settle(outcome[V]{err: err})
 	}
 }
 

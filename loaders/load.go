@@ -68,7 +68,7 @@ func (l *Loader[K, V]) start(ctx context.Context, key K, own *closure[V]) answer
 	}
 	a, isNew := l.lookUp(ctx, &at, key, own)
 	if isNew {
-		at.memo.submit(ctx, a.call)
+		at.submit(ctx, a.call)
 	}
 	return a
 }

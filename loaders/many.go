@@ -102,7 +102,7 @@ func (m *manyLoad[K, V]) start(ctx context.Context, from, to int) {
 				calls = append(calls, answers[i].call)
 			}
 		}
-		m.at.memo.submit(ctx, calls...)
+		m.at.submit(ctx, calls...)
 	}
 }
 

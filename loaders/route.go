@@ -19,6 +19,9 @@ type place[K comparable, V any] struct {
 
 	// policy is found on the first miss, once for many keys.
 	policy *policy
+	// refused is set once a full queue has turned keys away, so that the rest
+	// of a LoadMany does not wait again.
+	refused bool
 }
 
 // locate finds the place of n keys that are loaded under ctx.
