@@ -1,0 +1,191 @@
+package loaders_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/fanin-go/fanin/loaders"
+	"github.com/fanin-go/fanin/reqscope"
+)
+
+func TestResultsFollowTheirKeys(t *testing.T) {
+	withNode(t, loaders.Options{}, func(t *testing.T, n *node) {
+		n.db.write(2, "two")
+		n.db.write(3, "three")
+		values, errs := n.LoadMany(newScope(t), []int{3, 1, 99, 2})
+		wantEqual(t, "values", values, []string{"three", "v1", "", "two"})
+		wantIs(t, errs[2], loaders.ErrNotFound)
+		wantEqual(t, "errors", errs, []error{nil, nil, errs[2], nil})
+		n.db.wantBatches(t, "[1 2 3 99]")
+	})
+}
+
+func TestKeysAreDeduplicatedWithCachingOff(t *testing.T) {
+	withNode(t, loaders.Options{MaxBatch: 3}, func(t *testing.T, n *node) {
+		n.db.write(2, "two")
+		values, _ := n.LoadMany(reqscope.Disable(newScope(t)), []int{1, 2, 1, 1, 3})
+		wantEqual(t, "values", values, []string{"v1", "two", "v1", "v1", "v1"})
+		n.db.wantBatches(t, "[1 2 3]")
+		n.LoadMany(newScope(t), []int{1, 2, 3, 4})
+		n.db.wantBatches(t, "[1 2 3] [4]")
+	})
+}
+
+func TestAdaptiveDispatchWaitsForNoTimer(t *testing.T) {
+	withNode(t, loaders.Options{}, func(t *testing.T, n *node) {
+		adaptive, began := loaders.New(n.group, "adaptive", loaders.Func(n.db.fetch), loaders.Options{}), time.Now()
+		adaptive.LoadMany(newScope(t), []int{1, 2})
+		wantEqual(t, "wait", time.Since(began), 0)
+		n.db.wantBatches(t, "[1 2]")
+	})
+}
+
+func TestFailedFetchIsKeptNowhere(t *testing.T) {
+	withNode(t, bothLayers, func(t *testing.T, n *node) {
+		n.LoadMany(newScope(t), []int{1, 2})
+		ctx := newScope(t)
+		n.db.Fail(errBroken)
+		values, errs := n.LoadMany(ctx, []int{1, 2, 3})
+		wantEqual(t, "values", values, []string{"v1", "v1", ""})
+		wantEqual(t, "errors", errs, []error{nil, nil, errBroken})
+		n.db.Fail(nil)
+		n.wantIn(ctx, 3, "v1")
+		n.db.wantBatches(t, "[1 2] [3] [3]")
+	})
+}
+
+func TestSharedBatchIsRetriedPerScope(t *testing.T) {
+	withNode(t, processOnly, func(t *testing.T, n *node) {
+		n.db.before = func(_ context.Context, ids []int) error {
+			if slices.Contains(ids, -1) {
+				return errBroken
+			}
+			return nil
+		}
+		bad, good := n.begin(newScope(t), -1), n.begin(newScope(t), 1)
+		bad.wantError(errBroken)
+		good.want("v1")
+		n.db.wantBatches(t, "[-1] [-1 1] [1]")
+
+		n.db.Fail(loaders.ErrUnavailable)
+		first, second := n.begin(newScope(t), 2), n.begin(newScope(t), 3)
+		first.wantError(loaders.ErrUnavailable)
+		second.wantError(loaders.ErrUnavailable)
+		n.db.wantBatches(t, "[2 3]")
+	})
+}
+
+func TestOneErrorForEveryKeyFailsTheBatch(t *testing.T) {
+	withNode(t, loaders.Options{}, func(t *testing.T, n *node) {
+		l := loaders.New(n.group, "positional", loaders.Positional(func(_ context.Context, ids []int) ([]int, []error) {
+			if slices.Contains(ids, -1) {
+				return nil, slices.Repeat([]error{errBroken}, len(ids))
+			}
+			return ids, nil
+		}), loaders.Options{Share: loaders.Public, Window: batchWindow})
+		bad, good := l.LoadThunk(newScope(t), -1), l.LoadThunk(newScope(t), 1)
+		_, err := bad()
+		wantIs(t, err, errBroken)
+		_, err = good()
+		wantIs(t, err, nil)
+	})
+}
+
+func TestKeyErrorsEmptyListsAndStrayRows(t *testing.T) {
+	source := loaders.Func(func(context.Context, []int) (map[int][]int, error) {
+		return map[int][]int{1: {7}}, loaders.KeyErrors[int]{2: errBroken}
+	})
+	source.Empty = func() []int { return []int{} }
+	l := loaders.New(openGroup(t, loaders.Config{}), "lists", source, loaders.Options{})
+	values, errs := l.LoadMany(newScope(t), []int{1, 2, 3})
+	wantEqual(t, "values", values, [][]int{{7}, nil, {}})
+	wantEqual(t, "errors", errs, []error{nil, errBroken, nil})
+	if _, err := l.Load(newScope(t), 4); !strings.Contains(fmt.Sprint(err), "nobody asked for") {
+		t.Fatalf("a stray row gave %v", err)
+	}
+}
+
+func TestSlowFetchesDoNotHoldUpOthers(t *testing.T) {
+	withConfig(t, loaders.Config{MaxExtraFetches: 1}, redisOnly, func(t *testing.T, n *node) {
+		n.want(9, "v1")
+		_, gate := n.hold(1)
+		n.hold(2)
+		n.want(3, "v1")
+		n.hold(4)
+		behind := n.begin(newScope(t), 5)
+		n.want(9, "v1") // a Redis hit, with every source slot taken
+		elapse(time.Second)
+		n.db.wantBatches(t, "[1] [2] [3] [4] [9]")
+		gate.Open()
+		behind.want("v1")
+	})
+}
+
+func TestFullQueueMakesCallersWait(t *testing.T) {
+	options := loaders.Options{Share: loaders.Public, Window: 3 * time.Second, MaxQueue: 1, QueueTimeout: 2 * time.Second}
+	withNode(t, options, func(t *testing.T, n *node) {
+		n.begin(newScope(t), 1)
+		n.begin(newScope(t), 2).wantError(loaders.ErrQueueFull)
+		ctx, cancel := context.WithTimeout(newScope(t), time.Millisecond)
+		defer cancel()
+		n.begin(ctx, 3).wantError(context.DeadlineExceeded)
+		n.want(4, "v1")
+		n.db.wantBatches(t, "[1] [4]")
+	})
+}
+
+func TestLimitedWorkersFinishAndLeaveNothing(t *testing.T) {
+	for _, limit := range []time.Duration{time.Hour, 50*batchWindow + 1} {
+		withNode(t, loaders.Options{}, func(t *testing.T, n *node) {
+			ctx, cancel := context.WithTimeout(newScope(t), limit)
+			defer cancel()
+			var workers sync.WaitGroup
+			for ids := range slices.Chunk(idsUpTo(1000), 100) {
+				workers.Go(func() {
+					for _, id := range ids {
+						_, _ = n.Load(ctx, id) // the count below tells which worked
+					}
+				})
+			}
+			workers.Wait() // the bubble fails if a goroutine is left
+			elapse(time.Second)
+			wantEqual(t, "keys", n.stats().SourceKeys, min(1000, 10*uint64(limit/batchWindow)))
+		})
+	}
+}
+
+func TestCloseDrainsBatchesAndFills(t *testing.T) {
+	withNode(t, bothLayers, func(t *testing.T, n *node) {
+		load := n.begin(newScope(t), 1)
+		wantIs(t, n.group.Close(t.Context()), nil)
+		wantEqual(t, "fills", n.store.Fills.Calls(), 1)
+		load.want("v1")
+		n.begin(newScope(t), 1).wantError(loaders.ErrClosed)
+	})
+}
+
+func TestCloseCancelsFetchesAtItsDeadline(t *testing.T) {
+	withNode(t, bothLayers, func(t *testing.T, n *node) {
+		load, _ := n.hold(1)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		wantIs(t, n.group.Close(ctx), context.DeadlineExceeded)
+		load.wantError(loaders.ErrClosed)
+	})
+}
+
+func TestManyKeysWaitForAFullQueueOnce(t *testing.T) {
+	withNode(t, loaders.Options{Window: time.Minute, MaxQueue: 2}, func(t *testing.T, n *node) {
+		began := time.Now()
+		thunk := n.LoadManyThunk(newScope(t), idsUpTo(10))
+		wantEqual(t, "wait", time.Since(began), 10*time.Second)
+		_, errs := thunk()
+		wantIs(t, errs[1], nil)
+		wantIs(t, errs[9], loaders.ErrQueueFull)
+	})
+}

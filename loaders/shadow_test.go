@@ -1,0 +1,94 @@
+package loaders_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/fanin-go/fanin/loaders"
+)
+
+func shadowed(options loaders.Options) loaders.Options {
+	options.ShadowRamp = 100
+	return options
+}
+
+func (n *node) wantShadow(want loaders.ShadowStats) {
+	n.t.Helper()
+	elapse(time.Second)
+	wantEqual(n.t, "shadow jobs", n.stats().Shadow, want)
+}
+
+func TestShadowEvictsAConfirmedMismatch(t *testing.T) {
+	solo := bothLayers
+	solo.NoCoalescing = true
+	for _, options := range []loaders.Options{processOnly, redisOnly, solo} {
+		withNode(t, shadowed(options), func(t *testing.T, n *node) {
+			n.LoadMany(newScope(t), []int{1, 2})
+			elapse(batchWindow)
+			n.db.write(2, "v2")
+			n.want(1, "v1")
+			n.wantShadow(loaders.ShadowStats{Match: 1})
+			n.want(2, "v1")
+			n.wantShadow(loaders.ShadowStats{Match: 1, Mismatch: 1})
+			n.db.wantBatches(t, "[1] [1 2] [2] [2]")
+			n.want(2, "v2")
+		})
+	}
+}
+
+func TestShadowTellsAWriteFromAMismatch(t *testing.T) {
+	withNode(t, shadowed(bothLayers), func(t *testing.T, n *node) {
+		n.want(1, "v1")
+		n.db.write(1, "v2")
+		hit, gate := n.hold(1)
+		hit.want("v1")
+		n.peer(bothLayers).update(1, "v2")
+		gate.Open()
+		n.wantShadow(loaders.ShadowStats{Superseded: 1})
+	})
+}
+
+func TestShadowFillsAndComparesKeysThatAreRampedOut(t *testing.T) {
+	options := shadowed(redisOnly)
+	options.RedisRamp = new(0.0)
+	withNode(t, options, func(t *testing.T, n *node) {
+		fence := n.stall(&n.store.Fences)
+		n.want(1, "v1")
+		<-fence.Reached
+		n.db.write(1, "v2")
+		fence.Open()
+		n.wantShadow(loaders.ShadowStats{Filled: 1})
+		n.peer(redisOnly).want(1, "v2")
+		n.want(1, "v2")
+		n.wantShadow(loaders.ShadowStats{Filled: 1, Match: 1})
+		n.db.wantBatches(t, "[1] [1] [1]")
+	})
+}
+
+func TestShadowJobKeepsItsSlotUntilItsFetchReturns(t *testing.T) {
+	for capacity, next := range map[int]int{1: 2, 100: 1} {
+		withConfig(t, loaders.Config{MaxShadowJobs: capacity}, shadowed(processOnly), func(t *testing.T, n *node) {
+			n.LoadMany(newScope(t), []int{1, 2})
+			_, gate := n.hold(1)
+			wantEqual(t, "state", n.group.Stats().Process, loaders.CoalescingStats{})
+			elapse(time.Minute)
+			n.want(next, "v1")
+			n.wantShadow(loaders.ShadowStats{Failed: 1, Dropped: 1})
+			gate.Open()
+			elapse(batchWindow)
+			n.want(next, "v1")
+			n.wantShadow(loaders.ShadowStats{Failed: 1, Dropped: 1, Match: 1})
+		})
+	}
+}
+
+func TestCloseCancelsShadowJobs(t *testing.T) {
+	withNode(t, shadowed(processOnly), func(t *testing.T, n *node) {
+		n.want(1, "v1")
+		n.hold(1)
+		began := time.Now()
+		wantIs(t, n.group.Close(t.Context()), nil)
+		wantEqual(t, "wait", time.Since(began), 0)
+		n.wantShadow(loaders.ShadowStats{Failed: 1})
+	})
+}
