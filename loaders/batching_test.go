@@ -126,6 +126,18 @@ func TestSlowFetchesDoNotHoldUpOthers(t *testing.T) {
 	})
 }
 
+func TestOnePartitionCannotTakeEverySlot(t *testing.T) {
+	options := loaders.Options{Share: loaders.PartitionBy(tenantOf), MaxBatch: 1}
+	withConfig(t, loaders.Config{MaxExtraFetches: 8}, options, func(t *testing.T, n *node) {
+		n.db.before = func(ctx context.Context, _ []int) error { <-ctx.Done(); return nil }
+		for i, running := range []uint64{2 + 4, 2 + 4 + 2 + 2} {
+			n.LoadManyThunk(asTenant(newScope(t), fmt.Sprint("tenant ", i)), idsUpTo(50))
+			elapse(time.Second)
+			wantEqual(t, "fetches", n.stats().Batches, running)
+		}
+	})
+}
+
 func TestFullQueueMakesCallersWait(t *testing.T) {
 	options := loaders.Options{Share: loaders.Public, Window: 3 * time.Second, MaxQueue: 1, QueueTimeout: 2 * time.Second}
 	withNode(t, options, func(t *testing.T, n *node) {

@@ -129,7 +129,7 @@ func NewGroup(config Config) (*Group, error) {
 
 func (c *Config) complete() error {
 	if (c.Store != nil || c.Namespace != "") && !namespacePattern.MatchString(c.Namespace) {
-		return fmt.Errorf(`Namespace is %q; use 1 to 64 letters, digits and "_.-", such as the service's name`, c.Namespace)
+		return fmt.Errorf(`the Namespace is %q; use 1 to 64 letters, digits and "_.-", such as the service's name`, c.Namespace)
 	}
 	if c.ProcessBytes < NoCapacity {
 		return fmt.Errorf("ProcessBytes is %d; use a positive value, or loaders.NoCapacity", c.ProcessBytes)

@@ -2,7 +2,9 @@ package loaders_test
 
 import (
 	"context"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -83,6 +85,35 @@ func TestUndecodableBytesAreAMiss(t *testing.T) {
 		n.store.Store.(*memstore.Store).Corrupt([]byte("\xffjunk"))
 		n.want(1, "v1")
 		wantEqual(t, "errors", n.stats().Errors, loaders.ErrorStats{Codec: 1})
+	})
+}
+
+// reversing is a codec that counts its uses.
+type reversing struct{ decoded atomic.Int32 }
+
+func (*reversing) Marshal(value string) ([]byte, error) {
+	data := []byte(value)
+	slices.Reverse(data)
+	return data, nil
+}
+
+func (r *reversing) Unmarshal(data []byte) (string, error) {
+	r.decoded.Add(1)
+	data, err := r.Marshal(string(data))
+	return string(data), err
+}
+
+func TestSourceCanSupplyItsCodec(t *testing.T) {
+	withNode(t, loaders.Options{}, func(t *testing.T, n *node) {
+		source, codec := loaders.Func(n.db.fetch), &reversing{}
+		source.Codec, source.Fingerprint = codec, "1"
+		l := loaders.New(n.group, "coded", source, redisOnly)
+		for range 2 {
+			value, _ := l.Load(newScope(t), 1)
+			wantEqual(t, "value", value, "v1")
+			elapse(batchWindow)
+		}
+		wantEqual(t, "decoded", codec.decoded.Load(), 1)
 	})
 }
 

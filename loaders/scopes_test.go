@@ -115,8 +115,9 @@ func TestTransactionHoldsInvalidationsUntilItCommits(t *testing.T) {
 			}
 			savepoint.Rollback()
 		}
-		n.begin(newScope(t), 3)
+		beside := n.begin(newScope(t), 3)
 		n.wantIn(ctx, 1, "v2")
+		beside.want("v1")
 		n.wantIn(outer, 1, "v1")
 		wantIs(t, tx.Commit(ctx), nil)
 		n.wantIn(outer, 1, "v2")

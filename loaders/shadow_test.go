@@ -36,8 +36,21 @@ func TestShadowEvictsAConfirmedMismatch(t *testing.T) {
 	}
 }
 
+func TestShadowUsesTheSourcesComparator(t *testing.T) {
+	withNode(t, loaders.Options{}, func(t *testing.T, n *node) {
+		source := loaders.Func(n.db.fetch)
+		source.Equal = func(a, b string) bool { return len(a) == len(b) }
+		l := loaders.New(n.group, "lenient", source, shadowed(processOnly))
+		l.LoadMany(newScope(t), []int{1})
+		n.db.write(1, "v2")
+		l.LoadMany(newScope(t), []int{1})
+		elapse(time.Second)
+		wantEqual(t, "shadow jobs", n.group.Stats().Loaders[1].Shadow, loaders.ShadowStats{Match: 1})
+	})
+}
+
 func TestShadowTellsAWriteFromAMismatch(t *testing.T) {
-	withNode(t, shadowed(bothLayers), func(t *testing.T, n *node) {
+	withNode(t, shadowed(bothLayers), func(_ *testing.T, n *node) {
 		n.want(1, "v1")
 		n.db.write(1, "v2")
 		hit, gate := n.hold(1)

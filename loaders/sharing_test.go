@@ -86,8 +86,9 @@ func TestOnlyAPrivateFetchSeesTheRequest(t *testing.T) {
 				wantEqual(t, "tenant", tenant, want)
 				return err
 			}
-			n.begin(asTenant(newScope(t), "a"), 1)
+			first := n.begin(asTenant(newScope(t), "a"), 1)
 			n.wantIn(asTenant(newScope(t), "a"), 2, "v1")
+			first.want("v1")
 			n.db.wantBatches(t, map[string]string{"a": "[1] [2]", "": "[1 2]"}[want])
 		})
 	}
