@@ -1,6 +1,7 @@
 package loaders
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/base64"
 	"errors"
@@ -122,7 +123,11 @@ func (l *Loader[K, V]) declareShared() error {
 	}
 	l.lanes = map[string]*lane[K, V]{}
 	if l.group.config.Policy != nil {
-		l.providedByPartition = otter.Must(&otter.Options[string, *policyState]{MaximumSize: maxPolicyPartitions})
+		l.providedByPartition = otter.Must(&otter.Options[string, *policyState]{
+			MaximumSize:      maxPolicyPartitions,
+			ExpiryCalculator: otter.ExpiryAccessing[string, *policyState](10 * policyMaxAge),
+		})
+		context.AfterFunc(l.group.ctx, func() { l.providedByPartition.StopAllGoroutines() })
 	}
 	return nil
 }
