@@ -2,6 +2,7 @@ package loaders
 
 import (
 	"context"
+	"iter"
 	"slices"
 	"time"
 
@@ -39,13 +40,12 @@ const (
 )
 
 // newBatch returns a batch that keeps its lane and group alive until end.
-func (q *queue[K, V]) newBatch(size int) *batch[K, V] {
+func (q *queue[K, V]) newBatch(size int, opened time.Time) *batch[K, V] {
 	q.lane.retain()
 	q.lane.loader.group.work.Add(1)
-	size = max(size, 4)
 	return &batch[K, V]{
 		keySet: keySet[K]{keys: make([]K, 0, size)}, flights: make([]*flight[K, V], 0, size),
-		queue: q, opened: time.Now(),
+		queue: q, opened: opened,
 	}
 }
 
@@ -62,18 +62,12 @@ func (b *batch[K, V]) put(f *flight[K, V], slot int32) {
 	f.batch, f.slot, b.solo = b, slot, f.route.solo
 	b.flights = append(b.flights, f)
 	b.queue.lane.queued++
-	b.queue.lane.loader.counters.queued.Add(1)
 }
 
 // start sends the batch on its way, without the keys that nobody waits for.
 func (b *batch[K, V]) start(slot slotKind) {
 	q, ln, l := b.queue, b.queue.lane, b.queue.lane.loader
 	ln.queued -= len(b.flights)
-	l.counters.queued.Add(-int64(len(b.flights)))
-	if ln.room != nil {
-		close(ln.room)
-		ln.room = nil
-	}
 	if b.window != nil {
 		b.window.Stop()
 	}
@@ -115,16 +109,14 @@ func (b *batch[K, V]) prune() {
 	})
 }
 
-// waitingCalls yields the calls that have not gone. It needs the lane's lock.
-func waitingCalls[K comparable, V any](flights []*flight[K, V]) func(yield func(*call[K, V]) bool) {
+// waitingCalls yields the flights' calls that have not gone.
+func waitingCalls[K comparable, V any](flights []*flight[K, V]) iter.Seq[*call[K, V]] {
 	return func(yield func(*call[K, V]) bool) {
 		for _, f := range flights {
-			for c := f.calls; c != nil; {
-				next := c.next // yield may move c to another flight
-				if !c.gone && !yield(c) {
+			for c := range f.waiting {
+				if !yield(c) {
 					return
 				}
-				c = next
 			}
 		}
 	}
@@ -178,24 +170,32 @@ func (b *batch[K, V]) cancelIfUnwanted() {
 
 // settle answers the flights' calls with the flights' outcomes. A flight with
 // a token stays joinable, with its outcome, until its fill has ended.
-func (ln *lane[K, V]) settle(flights []*flight[K, V], outcomeOf func(*flight[K, V]) outcome[V], serial uint64) {
+func (ln *lane[K, V]) settle(flights []*flight[K, V], outcomeOf func(*flight[K, V]) *outcome[V], serial uint64) {
 	ln.mu.Lock()
+	var counted *memo[K, V]
 	for _, f := range flights {
-		if f.outcome, f.settled = outcomeOf(f), true; !f.fills() {
+		f.outcome, f.settled = outcomeOf(f), true
+		if f.route.process || f.route.shadow || f.fills() {
+			f.outcome.takers++
+		}
+		if !f.fills() {
 			ln.retire(f)
 		}
-	}
-	if serial != 0 {
-		for c := range waitingCalls(flights) {
-			if c.memo.lastBatch.Swap(serial) != serial {
+		for c := range f.waiting {
+			// The memo keeps the call, and must not keep other scopes' through it.
+			c.flight, c.landed = nil, true
+			f.outcome.takers++
+			if serial != 0 && c.memo != counted && c.memo.lastBatch.Swap(serial) != serial {
 				c.memo.batches.Add(1)
 			}
+			counted = c.memo
 		}
 	}
 	ln.mu.Unlock()
 	// Nothing changes a settled flight's calls.
 	for _, f := range flights {
-		for c := f.calls; c != nil; c = c.next {
+		for c := range f.waiting {
+			c.next = nil
 			c.settle(f.outcome)
 		}
 	}

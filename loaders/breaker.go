@@ -13,10 +13,10 @@ var errBreakerOpen = errors.New("the circuit breaker is open")
 
 // newBreaker returns the breaker that keeps a dead store from costing each
 // request its deadline. While it is open, one call a second tries the store.
-func newBreaker(logger *slog.Logger) *gobreaker.TwoStepCircuitBreaker[struct{}] {
+func newBreaker(logger *slog.Logger, readTimeout time.Duration) *gobreaker.TwoStepCircuitBreaker[struct{}] {
 	return gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
 		Timeout:  time.Second,
-		Interval: 2 * time.Second,
+		Interval: max(2*time.Second, 20*min(readTimeout, time.Hour)), // counts start again this often
 		ReadyToTrip: func(counts gobreaker.Counts) bool {
 			return counts.ConsecutiveFailures >= 5 ||
 				// One dead node of a cluster fails only some of the calls.

@@ -19,8 +19,12 @@ const (
 // outcome is the result for one key, before any scope has copied it.
 type outcome[V any] struct {
 	cache.Item[V]
-	from origin
 	err  error
+	from origin
+	// unshared is set if nothing else holds the value. takers counts the calls
+	// and layers that get it: an only taker needs no copy.
+	unshared bool
+	takers   int32
 }
 
 // call is one scope's wait for one key. The scope's concurrent loads of the key
@@ -35,82 +39,98 @@ type call[K comparable, V any] struct {
 	// The lane's lock guards these.
 	lane   *lane[K, V] // set once, before anyone can leave
 	flight *flight[K, V]
-	next   *call[K, V]
-	gone   bool
+	next   *call[K, V] // in the lane's inbox, and then in the flight
+	// gone is set when nobody waits any more, and landed when the flight has ended.
+	gone, landed bool
 
-	// The memo's lock guards these.
-	settled, taken bool
-	waiters        int32
-	edits          uint32        // the memo's count when the call was made
-	done           chan struct{} // made by the first load that has to block
-	outcome        outcome[V]
+	// The memo's lock guards these. Once it has settled, they do not change.
+	settled bool
+	waiters int32
+	edits   uint32        // the memo's count when the call was made
+	done    chan struct{} // made for the first load that has to block
+	value   V             // the scope's own copy
+	err     error
 }
 
 // newCall needs m.mu.
-func (m *memo[K, V]) newCall(ctx context.Context, key K, route route, own *closure[V]) *call[K, V] {
-	c := &call[K, V]{memo: m, ctx: ctx, key: key, route: route, own: own, waiters: 1, edits: m.edits}
+func (m *memo[K, V]) newCall(ctx context.Context, at *place[K, V], key K, route route, a *answer[K, V]) {
+	c := at.spareCall()
+	c.memo, c.ctx, c.key, c.route, c.own, c.waiters, c.edits = m, ctx, key, route, at.own, 1, m.edits
+	if at.blocks {
+		c.done = make(chan struct{})
+	}
+	a.call, a.done = c, c.done
 	if route.join {
 		m.remember(key, entry[K, V]{call: c})
 	}
 	if m.own == nil && (route.transaction || !m.loader.options.Share.shared) {
 		m.own = m.loader.newLane(m.partition, true)
 	}
+}
+
+// spareCall returns a zero call. Those of many keys are made together.
+func (at *place[K, V]) spareCall() *call[K, V] {
+	if len(at.spare) == 0 {
+		at.spare = make([]call[K, V], min(max(at.coming, 1), slab))
+	}
+	c := &at.spare[0]
+	at.spare = at.spare[1:]
 	return c
 }
 
-// wait blocks until the call settles, or this one caller gives up.
-func (c *call[K, V]) wait(ctx context.Context) (V, error) {
-	value, done, err := c.poll()
-	if done == nil {
-		return value, err
+// slab is the most calls or flights in one allocation.
+const slab = 128
+
+// wait blocks until the load has its result, or this one caller gives up.
+func (a *answer[K, V]) wait(ctx context.Context) (none V, _ error) {
+	c, done := a.call, a.done
+	if c == nil {
+		return a.value, a.err
 	}
-	if c.route.policy.staleFor > 0 {
-		if item, ok := c.staleBeforeDeadline(ctx, done); ok {
-			return c.leaveWith(item)
+	if done == nil {
+		if done = c.pending(); done == nil {
+			return c.value, c.err
 		}
 	}
-	select {
-	case <-done:
-		value, _, err = c.poll()
-		return value, err
-	case <-ctx.Done():
-		c.leave()
-		return value, ctx.Err()
+	if c.route.policy.staleFor > 0 && c.staleBeforeDeadline(ctx, done, a) {
+		return a.value, a.err
 	}
+	if cancelled := ctx.Done(); cancelled == nil {
+		<-done
+	} else {
+		select {
+		case <-done:
+		case <-cancelled:
+			if c.leave() {
+				return none, ctx.Err()
+			}
+		}
+	}
+	return c.value, c.err
 }
 
-// poll returns the result, or else a channel that closes when there is one.
-func (c *call[K, V]) poll() (value V, done <-chan struct{}, err error) {
+// pending returns a channel that closes when the call settles, or nil if it has.
+func (c *call[K, V]) pending() <-chan struct{} {
 	c.memo.mu.Lock()
 	defer c.memo.mu.Unlock()
 	if c.settled {
-		value, err = c.take()
-		return value, nil, err
+		return nil
 	}
 	if c.done == nil {
 		c.done = make(chan struct{})
 	}
-	return value, c.done, nil
+	return c.done
 }
 
-// take returns the scope's own copy of a settled result. It needs the memo's
-// lock. The first reader makes the copy, so that scopes copy in parallel.
-func (c *call[K, V]) take() (V, error) {
-	if !c.taken && c.outcome.err == nil {
-		c.outcome.Value, c.outcome.err = c.memo.loader.deliver(c.outcome.Item)
-		if c.outcome.err != nil && c.outcome.Found {
-			c.unlist()
-		}
-	}
-	c.taken = true
-	return c.outcome.Value, c.outcome.err
-}
-
-// settle gives the call its outcome, and wakes those who wait for it.
-func (c *call[K, V]) settle(o outcome[V]) {
+// settle gives the call its own copy of an outcome, and wakes those who wait.
+func (c *call[K, V]) settle(o *outcome[V]) {
 	m := c.memo
+	value, err := o.Value, o.err
+	if err == nil && (!o.Found || !o.unshared || o.takers != 1) {
+		value, err = m.loader.deliver(o.Item)
+	}
 	m.mu.Lock()
-	c.outcome, c.settled, c.ctx = o, true, nil
+	c.value, c.err, c.settled, c.ctx = value, err, true, nil
 	switch o.from {
 	case fromProcess:
 		m.usage.ProcessHits++
@@ -119,8 +139,8 @@ func (c *call[K, V]) settle(o outcome[V]) {
 	case fromStale:
 		m.usage.Stale++
 	}
-	switch {
-	case o.err != nil || !c.route.memo:
+	switch failed := o.err != nil || err != nil && o.Found; {
+	case failed || !c.route.memo:
 		c.unlist()
 	case !c.route.join && c.edits == m.edits:
 		if _, known := m.entries[c.key]; !known {
@@ -141,11 +161,13 @@ func (c *call[K, V]) unlist() {
 	}
 }
 
-// leave ends one caller's wait. When the last has left, the flight is told.
-func (c *call[K, V]) leave() {
+// leave ends one caller's wait, unless the call has settled. When the last
+// caller has left, the flight is told.
+func (c *call[K, V]) leave() (left bool) {
 	c.memo.mu.Lock()
 	c.waiters--
-	abandoned := c.waiters == 0 && !c.settled
+	left = !c.settled
+	abandoned := left && c.waiters == 0
 	if abandoned {
 		c.unlist()
 	}
@@ -153,6 +175,7 @@ func (c *call[K, V]) leave() {
 	if abandoned && c.lane != nil {
 		c.lane.abandon(c)
 	}
+	return left
 }
 
 // withdraw fails a call that has reached no lane, unless other loads wait for it.
@@ -162,7 +185,10 @@ func (c *call[K, V]) withdraw(err error) bool {
 	if c.waiters > 1 {
 		return false
 	}
-	c.outcome.err, c.settled = err, true
+	c.err, c.settled = err, true
+	if c.done != nil {
+		close(c.done)
+	}
 	c.unlist()
 	return true
 }

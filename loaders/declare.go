@@ -27,8 +27,11 @@ type Loader[K comparable, V any] struct {
 	options  Options
 	keys     *keys.Plan[K]
 	notFound error
-	memos    reqscope.Slot[*memo[K, V]]
-	counters counters
+	// notFoundCall stands in every memo for a key that is not found.
+	notFoundCall *call[K, V]
+	memoSize     atomic.Int32
+	memos        reqscope.Slot[*memo[K, V]]
+	counters     counters
 
 	declared, uncached  *policy
 	latestPolicy        atomic.Pointer[policy]
@@ -103,6 +106,7 @@ func (l *Loader[K, V]) declare() (err error) {
 	l.uncached.disabled = true
 	l.latestPolicy.Store(l.declared)
 	l.notFound = &notFoundError{loader: l.name, also: l.source.NotFound}
+	l.notFoundCall = &call[K, V]{settled: true, err: l.notFound}
 	l.memos.New = l.newMemo
 	return l.group.register(l, l.options.Kind, l.keys.ID())
 }
@@ -142,7 +146,7 @@ func (l *Loader[K, V]) declareCopy() error {
 		l.copy = func(value V) (V, error) { return plan.Copy(value), nil }
 	case codec != nil:
 		l.copy = func(value V) (V, error) {
-			return try(l.group, func() (V, error) {
+			return await(context.Background(), l.group, l.options.SourceTimeout, func(context.Context) (V, error) {
 				data, err := codec.Marshal(value)
 				if err != nil {
 					var none V

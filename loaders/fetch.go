@@ -35,7 +35,7 @@ func (b *batch[K, V]) fetched() bool {
 	b.queue.lane.mu.Lock()
 	defer b.queue.lane.mu.Unlock()
 	b.returnSlot()
-	b.queue.advance()
+	b.queue.lane.advance()
 	if b.grace != nil {
 		b.grace.Stop()
 	}
@@ -50,11 +50,10 @@ func (b *batch[K, V]) fetched() bool {
 // conclude stores a fetch's outcomes, answers the callers, and fills Redis.
 func (b *batch[K, V]) conclude(outcomes []outcome[V], err error, serial uint64) {
 	ln, l := b.queue.lane, b.queue.lane.loader
-	outcomeOf := func(f *flight[K, V]) outcome[V] {
-		if err != nil {
-			return outcome[V]{err: err}
-		}
-		return outcomes[f.slot]
+	outcomeOf := func(f *flight[K, V]) *outcome[V] { return &outcomes[f.slot] }
+	if err != nil {
+		failure := &outcome[V]{err: err}
+		outcomeOf = func(*flight[K, V]) *outcome[V] { return failure }
 	}
 	flights := ln.recoverStale(b.flights, outcomeOf)
 	if err != nil && b.retryPerScope(flights, err) {
@@ -99,7 +98,7 @@ func (b *batch[K, V]) retryPerScope(flights []*flight[K, V], err error) bool {
 	for c := range waitingCalls(flights) {
 		retry := &retries[scopes.find(c.memo)]
 		if *retry == nil {
-			*retry = q.newBatch(1)
+			*retry = q.newBatch(1, time.Now())
 			(*retry).reason = dispatch.Retry
 			q.waiting = append(q.waiting, *retry)
 		}
@@ -107,7 +106,7 @@ func (b *batch[K, V]) retryPerScope(flights []*flight[K, V], err error) bool {
 		ln.attach(c, f)
 		(*retry).put(f, (*retry).find(f.key))
 	}
-	q.advance()
+	ln.advance()
 	return true
 }
 
@@ -121,6 +120,10 @@ func (l *Loader[K, V]) withSourceDeadline(parent context.Context, own *closure[V
 		return context.WithCancel(parent)
 	}
 	return context.WithTimeoutCause(parent, budget, &TimeoutError{Loader: l.name, Budget: budget})
+}
+
+func (l *Loader[K, V]) directOne(ctx context.Context, at *place[K, V], key K, a *answer[K, V]) {
+	*a = l.direct(ctx, at.partition, []K{key}, at.own)[0]
 }
 
 // direct reads the source on the caller's goroutine and context.
@@ -197,7 +200,7 @@ func (l *Loader[K, V]) callFetch(ctx context.Context, partition string, keys []K
 		case err != nil && !l.isNotFound(err):
 			outcomes[i].err = err
 		case ok && err == nil:
-			outcomes[i].Item = cache.Item[V]{Value: value, Found: true}
+			outcomes[i].Item, outcomes[i].unshared = cache.Item[V]{Value: value, Found: true}, l.source.Unshared
 		default:
 			outcomes[i].Item = l.absent()
 			absent = append(absent, i)

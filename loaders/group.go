@@ -118,7 +118,7 @@ func NewGroup(config Config) (*Group, error) {
 	}
 	g.ctx, g.cancel = context.WithCancelCause(context.Background())
 	g.open, g.stopOpening = context.WithCancelCause(context.Background())
-	g.breaker = newBreaker(g.logger)
+	g.breaker = newBreaker(g.logger, config.ReadTimeout)
 	g.log.group = g
 	g.scopes.New = func(*reqscope.Scope) *scopeState { return &scopeState{} }
 	if provider, ok := config.Policy.(interface{ Attach(*Group) }); ok {

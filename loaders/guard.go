@@ -3,6 +3,7 @@ package loaders
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"runtime/debug"
 	"time"
 )
@@ -68,7 +69,27 @@ func await[T any](ctx context.Context, g *Group, timeout time.Duration, fn func(
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	done := make(chan result, 1)
-	go bounded(ctx, g, fn, func(value T, err error) { done <- result{value, err} })
-	r := <-done
-	return r.value, r.err
+	go guarded(g, func() (T, error) { return fn(ctx) }, func(value T, err error) { done <- result{value, err} })
+	select {
+	case r := <-done:
+		if r.err == nil || ctx.Err() == nil {
+			return r.value, r.err
+		}
+	case <-ctx.Done():
+	}
+	// An overloaded process sees a deadline before a reply that came long ago,
+	// and would lose its cache just when it needs it. So let the runnable
+	// goroutines go first, which on an idle process takes no time.
+	for range 3 {
+		runtime.Gosched()
+		select {
+		case r := <-done:
+			if r.err == nil {
+				return r.value, nil
+			}
+		default:
+		}
+	}
+	var none T
+	return none, context.Cause(ctx)
 }

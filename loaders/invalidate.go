@@ -33,7 +33,7 @@ func (l *Loader[K, V]) entities(of []K) (targets []cache.Target, badKey error) {
 		case err == nil:
 			targets = append(targets, cache.Target{Level: cache.Entity, Name: l.options.Kind, ID: l.idOf(key)})
 		case !errors.Is(err, keys.ErrNull):
-			badKey = l.refuse(err).err
+			badKey = l.badKey(err)
 		}
 	}
 	return targets, badKey

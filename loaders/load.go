@@ -13,13 +13,24 @@ import (
 
 // Load returns the value for key, or an error that matches [ErrNotFound].
 func (l *Loader[K, V]) Load(ctx context.Context, key K) (V, error) {
-	return l.start(ctx, key, nil).wait(ctx)
+	var a answer[K, V]
+	if l.start(ctx, key, nil, &a); a.call == nil {
+		return a.value, a.err
+	}
+	return a.wait(ctx)
 }
 
 // LoadThunk starts a load, and returns a function that waits for it.
 func (l *Loader[K, V]) LoadThunk(ctx context.Context, key K) func() (V, error) {
-	started := l.start(ctx, key, nil)
-	return sync.OnceValues(func() (V, error) { return started.wait(ctx) })
+	var thunk struct {
+		answer[K, V]
+		once sync.Once
+	}
+	l.start(ctx, key, nil, &thunk.answer)
+	return func() (V, error) {
+		thunk.once.Do(func() { thunk.value, thunk.err = thunk.wait(ctx) })
+		return thunk.value, thunk.err
+	}
 }
 
 // GetOrLoad is like [Loader.Load], but a miss calls load in place of the
@@ -30,7 +41,9 @@ func (l *Loader[K, V]) GetOrLoad(ctx context.Context, key K, timeout time.Durati
 		var none V
 		return none, l.errorf("GetOrLoad needs a function, and a timeout that is not negative")
 	}
-	return l.start(ctx, key, &closure[V]{load: load, timeout: timeout}).wait(ctx)
+	var a answer[K, V]
+	l.start(ctx, key, &closure[V]{load: load, timeout: timeout}, &a)
+	return a.wait(ctx)
 }
 
 // closure is the source of one GetOrLoad.
@@ -44,45 +57,40 @@ type answer[K comparable, V any] struct {
 	value V
 	err   error
 	call  *call[K, V]
-}
-
-func (a answer[K, V]) wait(ctx context.Context) (V, error) {
-	if a.call != nil {
-		return a.call.wait(ctx)
-	}
-	return a.value, a.err
+	done  <-chan struct{} // the call's, if it has one yet
 }
 
 // start starts the load of one key.
-func (l *Loader[K, V]) start(ctx context.Context, key K, own *closure[V]) answer[K, V] {
-	at, err := l.locate(ctx, 1)
-	if err != nil {
-		return answer[K, V]{err: err}
+//
+// Each resolver runs on a new goroutine, and growing its stack costs more than
+// a hit does. So the functions from here to the wait keep their frames small:
+// they fill in their caller's structs, and leave rare work to other functions.
+func (l *Loader[K, V]) start(ctx context.Context, key K, own *closure[V], a *answer[K, V]) {
+	at := place[K, V]{own: own, blocks: true}
+	if a.err = l.locate(ctx, 1, &at); a.err != nil {
+		return
 	}
-	key, err = l.keys.Canonical(key)
-	if err != nil {
-		return l.refuse(err)
+	if !l.keys.Plain() {
+		if key, a.err = l.keys.Canonical(key); a.err != nil {
+			l.refuse(a.err, a)
+			return
+		}
 	}
 	if at.memo == nil {
-		return l.direct(ctx, at.partition, []K{key}, own)[0]
+		l.directOne(ctx, &at, key, a)
+	} else if l.lookUp(ctx, &at, key, a) {
+		at.submitOne(ctx, a.call)
 	}
-	a, isNew := l.lookUp(ctx, &at, key, own)
-	if isNew {
-		at.submit(ctx, a.call)
-	}
-	return a
 }
 
 // lookUp takes one key through the steps that need no batch: the memo, the
-// scope's own calls, and the process layer. If none has it, it returns a new
-// call, which the caller submits to a lane. There the call joins a flight or
-// leads one, through a Redis batch and a source batch to the fill.
-func (l *Loader[K, V]) lookUp(ctx context.Context, at *place[K, V], key K, own *closure[V]) (a answer[K, V], isNew bool) {
+// scope's own calls, and the process layer. If none has it, it makes a new call
+// and returns true. The caller submits that to a lane, where it joins a flight
+// or leads one, through a Redis batch and a source batch to the fill.
+func (l *Loader[K, V]) lookUp(ctx context.Context, at *place[K, V], key K, a *answer[K, V]) (isNew bool) {
 	m := at.memo
-	if at.mode&reqscope.Disabled == 0 {
-		if a, ok := m.recall(key); ok {
-			return a, false
-		}
+	if at.mode&reqscope.Disabled == 0 && m.recall(key, a) {
+		return false
 	}
 	route := l.route(ctx, at, key)
 
@@ -91,24 +99,21 @@ func (l *Loader[K, V]) lookUp(ctx context.Context, at *place[K, V], key K, own *
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.usage.Loads++
-	if a, ok := m.join(key, route); ok {
-		return a, false
+	if m.join(key, route, a) {
+		return false
 	}
 	if route.process {
 		if item, ok := l.readProcess(m.partition, key, route); ok {
 			m.usage.ProcessHits++
 			a.value, a.err = l.deliver(item)
-			if route.memo && (a.err == nil || !item.Found) {
-				m.remember(key, entry[K, V]{value: a.value, absent: a.err != nil})
+			if route.memo {
+				m.rememberResult(key, a)
 			}
-			return a, false
+			return false
 		}
 	}
-	if a.err = ctx.Err(); a.err != nil {
-		return a, false
-	}
-	a.call = m.newCall(ctx, key, route, own)
-	return a, true
+	m.newCall(ctx, at, key, route, a)
+	return true
 }
 
 // deliver turns an item that others may hold into one scope's result.
@@ -124,13 +129,15 @@ func (l *Loader[K, V]) deliver(item cache.Item[V]) (V, error) {
 }
 
 // refuse answers a key that has no canonical form.
-func (l *Loader[K, V]) refuse(err error) (a answer[K, V]) {
-	if !errors.Is(err, keys.ErrNull) {
-		return answer[K, V]{err: l.errorf("%w: %w", ErrBadKey, err)}
+func (l *Loader[K, V]) refuse(err error, a *answer[K, V]) {
+	if errors.Is(err, keys.ErrNull) {
+		a.value, a.err = try(l.group, func() (V, error) { return l.deliver(l.absent()) })
+	} else {
+		a.err = l.badKey(err)
 	}
-	a.value, a.err = try(l.group, func() (V, error) { return l.deliver(l.absent()) })
-	return a
 }
+
+func (l *Loader[K, V]) badKey(cause error) error { return l.errorf("%w: %w", ErrBadKey, cause) }
 
 // absent is the item for a key that no row has.
 func (l *Loader[K, V]) absent() cache.Item[V] {

@@ -60,8 +60,8 @@ type manyLoad[K comparable, V any] struct {
 
 func (l *Loader[K, V]) newMany(ctx context.Context, keys []K) *manyLoad[K, V] {
 	m := &manyLoad[K, V]{loader: l, positions: make([]int32, len(keys))}
-	var err error
-	if m.at, err = l.locate(ctx, len(keys)); err != nil {
+	err := l.locate(ctx, len(keys), &m.at)
+	if err != nil {
 		m.refused = []answer[K, V]{{err: err}}
 		for i := range m.positions {
 			m.positions[i] = ^0
@@ -72,7 +72,8 @@ func (l *Loader[K, V]) newMany(ctx context.Context, keys []K) *manyLoad[K, V] {
 	for i, key := range keys {
 		if key, err = l.keys.Canonical(key); err != nil {
 			m.positions[i] = ^int32(len(m.refused))
-			m.refused = append(m.refused, l.refuse(err))
+			m.refused = append(m.refused, answer[K, V]{})
+			l.refuse(err, &m.refused[len(m.refused)-1])
 		} else {
 			m.positions[i] = distinct.add(key)
 		}
@@ -94,15 +95,14 @@ func (m *manyLoad[K, V]) start(ctx context.Context, from, to int) {
 		m.at.memo.expect(len(m.keys))
 		var calls []*call[K, V]
 		for i, key := range keys {
-			var isNew bool
-			if answers[i], isNew = l.lookUp(ctx, &m.at, key, nil); isNew {
+			if m.at.coming = len(keys) - i; l.lookUp(ctx, &m.at, key, &answers[i]) {
 				if calls == nil {
 					calls = make([]*call[K, V], 0, len(keys)-i)
 				}
 				calls = append(calls, answers[i].call)
 			}
 		}
-		m.at.submit(ctx, calls...)
+		m.at.submit(ctx, calls)
 	}
 }
 

@@ -1,7 +1,7 @@
 package loaders
 
 import (
-	"context"
+	"maps"
 	"sync"
 	"sync/atomic"
 
@@ -28,6 +28,7 @@ type memo[K comparable, V any] struct {
 	byID map[string]map[K]struct{}
 	// edits counts the times that entries were dropped or primed.
 	edits uint32
+	sized bool // entries was made with room for more than smallMemo
 	usage Usage
 	own   *lane[K, V]
 	// partitions is set in the scope's first memo of a partitioned loader,
@@ -35,11 +36,10 @@ type memo[K comparable, V any] struct {
 	partitions map[string]*memo[K, V]
 }
 
-// entry is a value, the fact that there is none, or the call that finds out.
+// entry is a value, or the call that has the result or will.
 type entry[K comparable, V any] struct {
-	value  V
-	absent bool
-	call   *call[K, V]
+	value V
+	call  *call[K, V]
 }
 
 func (l *Loader[K, V]) newMemo(scope *reqscope.Scope) *memo[K, V] {
@@ -52,9 +52,6 @@ func (l *Loader[K, V]) newMemo(scope *reqscope.Scope) *memo[K, V] {
 
 // of returns the memo of a partition.
 func (m *memo[K, V]) of(partition string) *memo[K, V] {
-	if partition == "" {
-		return m
-	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	part := m.partitions[partition]
@@ -79,48 +76,53 @@ func (m *memo[K, V]) each(fn func(*memo[K, V])) {
 }
 
 // recall answers from what the scope has already loaded.
-func (m *memo[K, V]) recall(key K) (answer[K, V], bool) {
+func (m *memo[K, V]) recall(key K, a *answer[K, V]) bool {
 	m.mu.Lock()
-	defer m.mu.Unlock()
 	e, ok := m.entries[key]
-	if !ok || e.call != nil && !e.call.settled {
-		return answer[K, V]{}, false
+	if ok = ok && (e.call == nil || e.call.settled); ok {
+		m.usage.Loads++
+		m.hit(e, a)
 	}
-	m.usage.Loads++
-	return m.hit(e), true
+	m.mu.Unlock()
+	return ok
 }
 
 // join is recall for a load that may also share a running call. It needs m.mu.
-func (m *memo[K, V]) join(key K, route route) (answer[K, V], bool) {
+func (m *memo[K, V]) join(key K, route route, a *answer[K, V]) bool {
 	if !route.memo && !route.join {
-		return answer[K, V]{}, false
+		return false
 	}
 	e, ok := m.entries[key]
 	switch {
 	case !ok:
-		return answer[K, V]{}, false
+		return false
 	case e.call == nil || e.call.settled:
-		return m.hit(e), true
+		m.hit(e, a)
 	case route.join:
 		e.call.waiters++
 		m.loader.counters.scopeCoalesced.Add(1)
-		return answer[K, V]{call: e.call}, true
+		a.call, a.done = e.call, e.call.done
 	default:
-		return answer[K, V]{}, false
+		return false
+	}
+	return true
+}
+
+func (m *memo[K, V]) hit(e entry[K, V], a *answer[K, V]) {
+	m.usage.MemoHits++
+	if a.value = e.value; e.call != nil {
+		a.value, a.err = e.call.value, e.call.err
 	}
 }
 
-func (m *memo[K, V]) hit(e entry[K, V]) (a answer[K, V]) {
-	m.usage.MemoHits++
-	switch {
-	case e.call != nil:
-		a.value, a.err = e.call.take()
-	case e.absent:
-		a.err = m.loader.notFound
-	default:
-		a.value = e.value
+// rememberResult keeps a value or not-found, and no other error. It needs m.mu.
+func (m *memo[K, V]) rememberResult(key K, a *answer[K, V]) {
+	switch a.err { //nolint:errorlint // Only the loader's own not-found counts.
+	case nil:
+		m.remember(key, entry[K, V]{value: a.value})
+	case m.loader.notFound:
+		m.remember(key, entry[K, V]{call: m.loader.notFoundCall})
 	}
-	return a
 }
 
 // expect sizes an empty memo for n keys.
@@ -128,19 +130,38 @@ func (m *memo[K, V]) expect(n int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.entries == nil {
-		m.entries = make(map[K]entry[K, V], n)
+		m.entries, m.sized = make(map[K]entry[K, V], n), n > smallMemo
 	}
 }
 
 // remember needs m.mu.
 func (m *memo[K, V]) remember(key K, e entry[K, V]) {
-	if m.entries == nil {
-		m.entries = map[K]entry[K, V]{}
+	if m.entries == nil || len(m.entries) == smallMemo && !m.sized {
+		m.grow()
 	}
 	m.entries[key] = e
 	if m.byID != nil {
 		m.index(key)
 	}
+}
+
+const (
+	// smallMemo is what a Go map holds before it first grows.
+	smallMemo = 8
+	// maxMemoGuess bounds what a wrong guess of a memo's size can waste.
+	maxMemoGuess = 1024
+)
+
+// grow makes the map. Once that is no longer small, it goes straight to the
+// size that the loader's last large memo reached.
+func (m *memo[K, V]) grow() {
+	if m.entries == nil {
+		m.entries = map[K]entry[K, V]{}
+		return
+	}
+	entries := make(map[K]entry[K, V], max(2*smallMemo, m.loader.memoSize.Load()))
+	maps.Copy(entries, m.entries)
+	m.entries, m.sized = entries, true
 }
 
 func (m *memo[K, V]) index(key K) {
@@ -181,6 +202,9 @@ func (m *memo[K, V]) Close() {
 		if m.usage.MemoHits > 0 {
 			m.loader.counters.memoHits.Add(uint64(m.usage.MemoHits))
 		}
+		if n := len(m.entries); n > smallMemo {
+			m.loader.memoSize.Store(int32(min(n, maxMemoGuess)))
+		}
 	})
 }
 
@@ -220,52 +244,4 @@ func (m *memo[K, V]) used() Usage {
 		sum.Batches += int(m.batches.Load())
 	})
 	return sum
-}
-
-// Prime makes this scope answer key with value, in place of anything that it
-// has loaded. It does nothing where the memo is off.
-func (l *Loader[K, V]) Prime(ctx context.Context, key K, value V) { l.prime(ctx, key, value, true) }
-
-// PrimeIfAbsent is like [Loader.Prime], unless the scope has loaded the key or
-// is loading it.
-func (l *Loader[K, V]) PrimeIfAbsent(ctx context.Context, key K, value V) {
-	l.prime(ctx, key, value, false)
-}
-
-func (l *Loader[K, V]) prime(ctx context.Context, key K, value V, replace bool) {
-	at, err := l.locate(ctx, 0)
-	if err != nil || at.memo == nil || at.mode&reqscope.Disabled != 0 {
-		return
-	}
-	key, err = l.keys.Canonical(key)
-	if p := l.policyFor(ctx, at.partition); err != nil || p.disabled || !p.memo {
-		return
-	}
-	m := at.memo
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if _, known := m.entries[key]; replace || !known {
-		m.remember(key, entry[K, V]{value: value})
-		m.edits++
-	}
-}
-
-// Clear makes this scope forget keys. The shared layers keep them; after a
-// write, call [Loader.Invalidate].
-func (l *Loader[K, V]) Clear(ctx context.Context, keys ...K) {
-	l.eachMemo(ctx, func(m *memo[K, V]) {
-		for _, key := range keys {
-			delete(m.entries, l.respell(key))
-		}
-		m.edits++
-	})
-}
-
-// ClearAll makes this scope forget all of the loader's keys.
-func (l *Loader[K, V]) ClearAll(ctx context.Context) { l.eachMemo(ctx, (*memo[K, V]).drop) }
-
-func (l *Loader[K, V]) eachMemo(ctx context.Context, fn func(*memo[K, V])) {
-	if scope, _ := reqscope.From(ctx); scope != nil {
-		l.memos.Get(scope).each(fn)
-	}
 }

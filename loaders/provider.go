@@ -48,6 +48,10 @@ func (l *Loader[K, V]) policyFor(ctx context.Context, partition string) *policy 
 	if l.group.config.Policy == nil {
 		return l.declared
 	}
+	return l.providedPolicy(ctx, partition)
+}
+
+func (l *Loader[K, V]) providedPolicy(ctx context.Context, partition string) *policy {
 	state := l.policyState(partition)
 	generation := l.group.policyGeneration.Load()
 	// The first wait may be for a look-up that began before RefreshPolicy.

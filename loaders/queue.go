@@ -1,9 +1,7 @@
 package loaders
 
 import (
-	"context"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/fanin-go/fanin/internal/dispatch"
@@ -27,37 +25,34 @@ type queue[K comparable, V any] struct {
 	stage Stage
 	slots *dispatch.Slots
 
-	arrivals    atomic.Uint32
 	waiting     []*batch[K, V] // oldest first
 	running     int            // batches in the queue's own slots
 	borrowed    int            // and in slots of the reserve
-	paced       bool           // the pacer is watching
 	overflow    *time.Timer
 	overflowDue time.Time // zero unless the timer is set
 }
 
 // add puts a flight in a batch. The caller then calls advance.
-func (q *queue[K, V]) add(f *flight[K, V], more int) {
+func (q *queue[K, V]) add(f *flight[K, V], more int, opened time.Time) {
 	options := &q.lane.loader.options
 	if f.own != nil && q.stage == StageSource {
-		b := q.newBatch(1)
+		b := q.newBatch(1, opened)
 		b.put(f, -1)
 		b.reason = dispatch.Direct
 		b.start(noSlot)
 		return
 	}
-	q.arrivals.Add(1)
 	b, slot := q.fit(f)
 	if b == nil {
-		b = q.newBatch(min(more, options.MaxBatch))
+		b = q.newBatch(min(more, options.MaxBatch), opened)
 		q.waiting = append(q.waiting, b)
 		if options.Window > 0 {
-			b.window = time.AfterFunc(options.Window, func() { q.release(dispatch.Window, b) })
+			b.window = time.AfterFunc(options.Window, func() { q.endWindow(b) })
 		}
 	}
 	b.put(f, slot)
-	if len(b.keys) >= options.MaxBatch && b.reason == dispatch.Waiting {
-		b.reason = dispatch.Full
+	if len(b.keys) >= options.MaxBatch {
+		b.clear(dispatch.Full)
 	}
 }
 
@@ -78,24 +73,21 @@ func (q *queue[K, V]) fit(f *flight[K, V]) (withRoom *batch[K, V], slot int32) {
 	return withRoom, -1
 }
 
-// advance starts the batches that may leave, and arranges to be called again
-// for the rest.
-func (q *queue[K, V]) advance() {
+// advance starts the batches that may leave, and reports whether the next one
+// waits only for the end of its wave.
+func (q *queue[K, V]) advance() (gathering bool) {
 	for len(q.waiting) > 0 {
 		switch {
 		case q.running >= ownSlots:
 			q.armOverflow()
-			return
-		case q.waiting[0].reason != dispatch.Waiting:
-			q.pop().start(ownSlot)
+			return false
+		case q.waiting[0].reason == dispatch.Waiting:
+			return q.waiting[0].window == nil
 		default:
-			if !q.paced && q.lane.loader.options.Window == 0 {
-				q.paced = true
-				q.lane.loader.group.pacer.Watch(q)
-			}
-			return
+			q.pop().start(ownSlot)
 		}
 	}
+	return false
 }
 
 func (q *queue[K, V]) pop() *batch[K, V] {
@@ -108,31 +100,18 @@ func (q *queue[K, V]) pop() *batch[K, V] {
 	return b
 }
 
-// Arrivals implements [dispatch.Wave].
-func (q *queue[K, V]) Arrivals() uint32 { return q.arrivals.Load() }
-
-// Depart implements [dispatch.Wave].
-func (q *queue[K, V]) Depart(reason dispatch.Reason) {
+func (q *queue[K, V]) endWindow(b *batch[K, V]) {
 	q.lane.mu.Lock()
 	defer q.lane.mu.Unlock()
-	q.paced = false
-	q.clear(reason, q.waiting)
+	b.clear(dispatch.Window)
+	q.lane.advance()
 }
 
-// release lets one batch leave.
-func (q *queue[K, V]) release(reason dispatch.Reason, b *batch[K, V]) {
-	q.lane.mu.Lock()
-	defer q.lane.mu.Unlock()
-	q.clear(reason, []*batch[K, V]{b})
-}
-
-func (q *queue[K, V]) clear(reason dispatch.Reason, batches []*batch[K, V]) {
-	for _, b := range batches {
-		if b.reason == dispatch.Waiting {
-			b.reason = reason
-		}
+// clear lets a batch leave as soon as it has a slot.
+func (b *batch[K, V]) clear(reason dispatch.Reason) {
+	if b.reason == dispatch.Waiting {
+		b.reason = reason
 	}
-	q.advance()
 }
 
 func (q *queue[K, V]) armOverflow() {
@@ -166,27 +145,5 @@ func (q *queue[K, V]) borrow() {
 		}
 		b.start(borrowedSlot)
 	}
-	q.advance()
-}
-
-// Flush makes the batches that this context's loads would join leave now.
-func (l *Loader[K, V]) Flush(ctx context.Context) {
-	at, err := l.locate(ctx, 0)
-	if err != nil || at.memo == nil {
-		return
-	}
-	at.memo.mu.Lock()
-	ln := at.memo.own
-	at.memo.mu.Unlock()
-	if ln == nil {
-		if !l.options.Share.shared {
-			return
-		}
-		ln = l.sharedLane(at.partition)
-		defer ln.release()
-	}
-	ln.mu.Lock()
-	defer ln.mu.Unlock()
-	ln.redis.clear(dispatch.Flush, ln.redis.waiting)
-	ln.source.clear(dispatch.Flush, ln.source.waiting)
+	q.lane.advance()
 }

@@ -19,6 +19,7 @@ func (b *batch[K, V]) readRedis() {
 		err = b.fence(misses, timeout)
 	}
 
+	now := time.Now()
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
 	for i, f := range misses {
@@ -26,18 +27,17 @@ func (b *batch[K, V]) readRedis() {
 		if entries != nil {
 			f.stale = staleFrom(entries[f.slot], f.route.policy, began)
 		}
-		ln.source.add(f, len(misses)-i)
+		ln.source.add(f, len(misses)-i, now)
 	}
 	b.returnSlot()
-	ln.redis.advance()
-	ln.source.advance()
+	ln.advance()
 }
 
 func (b *batch[K, V]) answerHits(entries []stored[V], elapsed time.Duration) (misses []*flight[K, V]) {
 	ln, l := b.queue.lane, b.queue.lane.loader
 	hits := make([]*flight[K, V], 0, len(b.flights))
 	for _, f := range b.flights {
-		entry := entries[f.slot]
+		entry := &entries[f.slot]
 		life := entry.life(f.route.policy)
 		if !entry.ok || life <= 0 {
 			misses = append(misses, f)
@@ -50,9 +50,7 @@ func (b *batch[K, V]) answerHits(entries []stored[V], elapsed time.Duration) (mi
 		}
 	}
 	l.counters.redisHits.Add(uint64(len(hits)))
-	ln.settle(hits, func(f *flight[K, V]) outcome[V] {
-		return outcome[V]{Item: entries[f.slot].Item, from: fromRedis}
-	}, 0)
+	ln.settle(hits, func(f *flight[K, V]) *outcome[V] { return &entries[f.slot].outcome }, 0)
 	return misses
 }
 
@@ -74,14 +72,14 @@ func (b *batch[K, V]) fence(flights []*flight[K, V], timeout time.Duration) erro
 	tokens, err := l.fenceStore(l.group.ctx, b.info(StageRedis, len(keys)), timeout, ln.partition, keys, keep)
 	now := time.Now()
 	for i, token := range tokens {
-		flights[i].token, flights[i].fenced = token, now
+		flights[i].token, flights[i].fenced = token, &now
 	}
 	return err
 }
 
 // fills reports whether a settled flight has a value to write to Redis.
 func (f *flight[K, V]) fills() bool {
-	return f.token != "" && !f.noWrite && f.outcome.err == nil && f.outcome.from == fromSource
+	return f.token != "" && !f.noWrite && f.outcome != nil && f.outcome.err == nil && f.outcome.from == fromSource
 }
 
 func (b *batch[K, V]) fillRedis(flights []*flight[K, V]) {
@@ -92,7 +90,7 @@ func (b *batch[K, V]) fillRedis(flights []*flight[K, V]) {
 	fills := make([]fill[K, V], 0, len(flights))
 	for _, f := range flights {
 		if f.fills() {
-			fills = append(fills, fill[K, V]{key: f.key, item: f.outcome.Item, policy: f.route.policy, token: f.token, fenced: f.fenced})
+			fills = append(fills, fill[K, V]{key: f.key, item: f.outcome.Item, policy: f.route.policy, token: f.token, fenced: *f.fenced})
 		}
 	}
 	_ = ln.loader.fillStore(ln.loader.group.ctx, b.info(StageFill, len(fills)), ln.partition, fills) // counted and logged

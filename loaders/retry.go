@@ -111,10 +111,11 @@ func (g *Group) retry() {
 
 // awaitsRetry reports whether Redis may still hold an invalidated value for key.
 func (l *Loader[K, V]) awaitsRetry(partition string, key K) bool {
+	return l.group.retries.size.Load() > 0 && l.inRetryQueue(partition, key)
+}
+
+func (l *Loader[K, V]) inRetryQueue(partition string, key K) bool {
 	q := &l.group.retries
-	if q.size.Load() == 0 {
-		return false
-	}
 	q.mu.RLock()
 	defer q.mu.RUnlock()
 	return q.pending[cache.Target{Level: cache.Entity, Name: l.options.Kind, ID: l.idOf(key)}] != 0 ||

@@ -17,6 +17,13 @@ type place[K comparable, V any] struct {
 	partition string
 	mode      reqscope.Mode
 
+	own *closure[V]
+	// blocks is set if the caller is going to wait for each new call.
+	blocks bool
+	// coming is how many keys are left, and spare has calls for them.
+	coming int
+	spare  []call[K, V]
+
 	// policy is found on the first miss, once for many keys.
 	policy *policy
 	// refused is set once a full queue has turned keys away, so that the rest
@@ -25,15 +32,15 @@ type place[K comparable, V any] struct {
 }
 
 // locate finds the place of n keys that are loaded under ctx.
-func (l *Loader[K, V]) locate(ctx context.Context, n int) (at place[K, V], err error) {
+func (l *Loader[K, V]) locate(ctx context.Context, n int, at *place[K, V]) (err error) {
 	scope, mode := reqscope.From(ctx)
 	// A fetch that Close is waiting for may still need its own loads.
 	if mode&reqscope.InFetch == 0 && l.group.closed.Load() {
-		return at, ErrClosed
+		return ErrClosed
 	}
 	if l.options.Share.partitioned {
 		if at.partition, err = l.partitionOf(ctx, mode); err != nil {
-			return at, err
+			return err
 		}
 	}
 	if mode&(reqscope.InTransaction|reqscope.Streaming) != 0 {
@@ -43,7 +50,9 @@ func (l *Loader[K, V]) locate(ctx context.Context, n int) (at place[K, V], err e
 	switch {
 	case mode&reqscope.InFetch != 0:
 	case scope != nil:
-		at.memo = l.memos.Get(scope).of(at.partition)
+		if at.memo = l.memos.Get(scope); at.partition != "" {
+			at.memo = at.memo.of(at.partition)
+		}
 	default:
 		l.counters.unscoped.Add(uint64(n))
 		if l.options.Share.shared && mode&reqscope.InTransaction == 0 {
@@ -51,7 +60,7 @@ func (l *Loader[K, V]) locate(ctx context.Context, n int) (at place[K, V], err e
 			at.mode |= reqscope.Disabled
 		}
 	}
-	return at, nil
+	return nil
 }
 
 func (l *Loader[K, V]) partitionOf(ctx context.Context, mode reqscope.Mode) (string, error) {
@@ -118,16 +127,18 @@ const (
 	shadowCohort  = 's'
 )
 
-// inCohort reports whether a ramp covers the key. The hash is part of the
-// contract: it is the same on every instance and in every release.
+// inCohort reports whether a ramp covers the key.
 func (l *Loader[K, V]) inCohort(cohort byte, ramp float64, partition string, key K) bool {
-	if ramp <= 0 || ramp >= 100 {
-		return ramp > 0
-	}
+	return ramp >= 100 || ramp > 0 && l.rank(cohort, partition, key) < ramp*10_000
+}
+
+// rank places a key between zero and a million. It is part of the contract: the
+// same on every instance and in every release.
+func (l *Loader[K, V]) rank(cohort byte, partition string, key K) float64 {
 	text := append(make([]byte, 0, 256), cohort)
 	for _, field := range [...]string{l.name, partition} {
 		text = append(binary.AppendUvarint(text, uint64(len(field))), field...)
 	}
 	text = l.keys.AppendArgs(append(l.keys.AppendID(text, &key), ';'), &key)
-	return float64(xxhash.Sum64(text)%1_000_000) < ramp*10_000
+	return float64(xxhash.Sum64(text) % 1_000_000)
 }

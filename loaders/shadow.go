@@ -73,7 +73,7 @@ func (l *Loader[K, V]) shadow(partition string, job shadowJob[K, V]) {
 func (b *shadowBatch[K, V]) Arrivals() uint32 { return b.arrivals.Load() }
 
 // Depart implements [dispatch.Wave].
-func (b *shadowBatch[K, V]) Depart(dispatch.Reason) {
+func (b *shadowBatch[K, V]) Depart(dispatch.Reason, time.Time) {
 	s := &b.loader.shadows
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -21,6 +21,9 @@ type Source[K comparable, V any] struct {
 	// Empty gives the value of an absent key, for one-to-many sources.
 	// Without it, an absent key is [ErrNotFound].
 	Empty func() V
+	// Unshared promises that each value is made by its fetch and kept by nothing
+	// else, so that a scope that is alone in wanting it needs no copy.
+	Unshared bool
 	// NotFound is an error that the loader's not-found errors also match.
 	NotFound error
 	// Check refuses, at declaration, options that the source cannot serve.

@@ -26,7 +26,7 @@ func staleFrom[V any](entry stored[V], p *policy, read time.Time) *staleItem[V] 
 
 // recoverStale answers the failed flights that may use their stale value, and
 // returns the other flights.
-func (ln *lane[K, V]) recoverStale(flights []*flight[K, V], outcomeOf func(*flight[K, V]) outcome[V]) []*flight[K, V] {
+func (ln *lane[K, V]) recoverStale(flights []*flight[K, V], outcomeOf func(*flight[K, V]) *outcome[V]) []*flight[K, V] {
 	l := ln.loader
 	candidate := func(f *flight[K, V]) bool { return f.stale != nil && outcomeOf(f).err != nil }
 	if !slices.ContainsFunc(flights, candidate) {
@@ -52,7 +52,7 @@ func (ln *lane[K, V]) recoverStale(flights []*flight[K, V], outcomeOf func(*flig
 		}
 	}
 	l.counters.stale.Add(uint64(len(stale)))
-	ln.settle(stale, func(f *flight[K, V]) outcome[V] { return outcome[V]{Item: f.stale.item, from: fromStale} }, 0)
+	ln.settle(stale, func(f *flight[K, V]) *outcome[V] { return &outcome[V]{Item: f.stale.item, from: fromStale} }, 0)
 	return rest
 }
 
@@ -84,12 +84,12 @@ func (l *Loader[K, V]) allowsStale(err error) bool {
 var refusalStates = []string{"22", "23", "28", "42501"}
 
 // staleBeforeDeadline waits until the caller's deadline is near, and then
-// returns the flight's stale value if the call has still not settled.
-func (c *call[K, V]) staleBeforeDeadline(ctx context.Context, done <-chan struct{}) (item cache.Item[V], ok bool) {
+// answers with the flight's stale value if the call has still not settled.
+func (c *call[K, V]) staleBeforeDeadline(ctx context.Context, done <-chan struct{}, a *answer[K, V]) bool {
 	l := c.memo.loader
 	deadline, hasDeadline := ctx.Deadline()
 	if !hasDeadline || l.options.StaleBeforeDeadline == 0 || !c.route.layered() {
-		return item, false
+		return false
 	}
 	ln := l.sharedLane(c.memo.partition)
 	defer ln.release()
@@ -99,9 +99,9 @@ func (c *call[K, V]) staleBeforeDeadline(ctx context.Context, done <-chan struct
 	for {
 		select {
 		case <-done:
-			return item, false
+			return false
 		case <-ctx.Done():
-			return item, false
+			return false
 		case <-near.C:
 		}
 		ln.mu.Lock()
@@ -113,9 +113,10 @@ func (c *call[K, V]) staleBeforeDeadline(ctx context.Context, done <-chan struct
 			continue
 		}
 		if !ln.staleStands(f) || !l.group.log.nextRead(0).wait(ctx) || !ln.staleStands(f) {
-			return item, false
+			return false
 		}
-		return f.stale.item, true
+		a.value, a.err = c.leaveWith(f.stale.item)
+		return true
 	}
 }
 

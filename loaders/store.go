@@ -10,13 +10,13 @@ import (
 
 // stored is what Redis holds for one key.
 type stored[V any] struct {
-	cache.Item[V]
+	outcome[V]
 	ok       bool
 	age, ttl time.Duration
 }
 
 // life returns how much longer the value is fresh, under its own TTL and p's.
-func (s stored[V]) life(p *policy) time.Duration {
+func (s *stored[V]) life(p *policy) time.Duration {
 	return min(s.ttl, p.ttl(p.redisTTL, s.Found)) - s.age
 }
 
@@ -54,7 +54,7 @@ func (l *Loader[K, V]) readStore(ctx context.Context, info BatchInfo, timeout ti
 		for i := range decoded {
 			if entry := entries[i]; entry.Payload != nil {
 				item, err := l.decode(entry.Payload)
-				decoded[i] = stored[V]{Item: item, ok: l.codecWorked(err), age: entry.Age, ttl: entry.TTL}
+				decoded[i] = stored[V]{outcome: outcome[V]{Item: item, from: fromRedis, unshared: true}, ok: l.codecWorked(err), age: entry.Age, ttl: entry.TTL}
 			}
 		}
 		return decoded, nil

@@ -15,11 +15,13 @@ type State interface {
 type Slot[S State] struct {
 	// New makes the state, on first use in a scope.
 	New func(*Scope) S
+
+	id byte
 }
 
 // state is a node in a list that only grows, so that readers need no lock.
 type state struct {
-	slot  any // a *Slot[S]
+	slot  *byte
 	value State
 	next  *state
 }
@@ -29,12 +31,12 @@ func (slot *Slot[S]) Get(scope *Scope) S {
 	for {
 		head := scope.states.Load()
 		for node := head; node != nil; node = node.next {
-			if owner, ok := node.slot.(*Slot[S]); ok && owner == slot {
+			if node.slot == &slot.id {
 				return node.value.(S)
 			}
 		}
 		value := slot.New(scope)
-		if scope.states.CompareAndSwap(head, &state{slot: slot, value: value, next: head}) {
+		if scope.states.CompareAndSwap(head, &state{slot: &slot.id, value: value, next: head}) {
 			return value
 		}
 	}

@@ -44,8 +44,8 @@ const (
 type Wave interface {
 	// Arrivals returns a count that changes with each new key.
 	Arrivals() uint32
-	// Depart is called once for each Watch. It must not block.
-	Depart(Reason)
+	// Depart is called once for each Watch, with the time of that. It must not block.
+	Depart(reason Reason, began time.Time)
 }
 
 // Pacer tells waves when their keys have stopped arriving.
@@ -93,7 +93,7 @@ func (p *Pacer) run() {
 		for i := range p.watches {
 			w := &p.watches[i]
 			if reason := w.judge(idle, now); reason != Waiting {
-				w.wave.Depart(reason)
+				w.wave.Depart(reason, w.began)
 				w.wave = nil
 			}
 		}

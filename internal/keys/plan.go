@@ -40,7 +40,7 @@ type Part struct {
 type Plan[K comparable] struct {
 	parts    []Part
 	spelling Spelling
-	plain    bool // every key is valid and canonical as it stands
+	plain    bool
 }
 
 // NewPlan checks that K can be a key.

@@ -27,15 +27,11 @@ const (
 // ErrNull reports a key with a NULL in it, which no row can match.
 var ErrNull = errors.New("the key is NULL")
 
+// Plain reports that every key is valid and canonical as it stands.
+func (p *Plan[K]) Plain() bool { return p.plain }
+
 // Canonical returns key in its kind's spelling. Its errors never quote the key.
 func (p *Plan[K]) Canonical(key K) (K, error) {
-	if p.plain {
-		return key, nil
-	}
-	return p.respell(key)
-}
-
-func (p *Plan[K]) respell(key K) (K, error) {
 	size := 0
 	for i := range p.parts {
 		part := &p.parts[i]

@@ -79,6 +79,8 @@ type reader[K comparable, Row any] struct {
 	plan        *keys.Plan[K]
 	tenancy     tenancy
 	fingerprint string
+	// scans is set if the source makes its rows itself.
+	scans bool
 	// invalid says what is wrong with the declaration.
 	invalid error
 	// read runs the statement once.
@@ -121,7 +123,7 @@ func one[K comparable, Row any](r *reader[K, Row], key func(*Row) K) loaders.Sou
 	r.require(key != nil, needsKey)
 	errTwoRows := fmt.Errorf("pg: the statement returned several rows of %v for one key; make the key unique, or use Many", reflect.TypeFor[Row]())
 	return loaders.Source[K, *Row]{
-		Fingerprint: r.fingerprint, NotFound: pgx.ErrNoRows, Check: r.check,
+		Fingerprint: r.fingerprint, NotFound: pgx.ErrNoRows, Check: r.check, Unshared: r.scans,
 		Fetch: func(ctx context.Context, batch loaders.Batch[K]) (map[K]*Row, error) {
 			found, failed, err := r.fetch(ctx, batch)
 			if err != nil {
@@ -148,7 +150,7 @@ func many[K comparable, Row any](r *reader[K, Row], key func(*Row) K) loaders.So
 
 func lists[K comparable, Row any](r *reader[K, Row], key func(loaders.Batch[K], result[K, Row], int) K) loaders.Source[K, []*Row] {
 	return loaders.Source[K, []*Row]{
-		Fingerprint: r.fingerprint, Check: r.check,
+		Fingerprint: r.fingerprint, Check: r.check, Unshared: r.scans,
 		Empty: func() []*Row { return []*Row{} },
 		Fetch: func(ctx context.Context, batch loaders.Batch[K]) (map[K][]*Row, error) {
 			found, failed, err := r.fetch(ctx, batch)
