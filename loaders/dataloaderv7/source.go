@@ -5,9 +5,7 @@ package dataloaderv7
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"reflect"
 	"slices"
 
 	"github.com/graph-gophers/dataloader/v7"
@@ -39,7 +37,7 @@ func Source[K comparable, V any](fetch dataloader.BatchFunc[K, V], options ...Op
 		return loaders.Source[K, V]{}
 	}
 	tracer := tracerOf(options)
-	return loaders.Func(func(ctx context.Context, keys []K) (map[K]V, error) {
+	return loaders.Positional(func(ctx context.Context, keys []K) ([]V, []error) {
 		// Results follow the order that fetch was given, even if it edits its keys.
 		given := slices.Clone(keys)
 		var results []*dataloader.Result[V]
@@ -49,47 +47,15 @@ func Source[K comparable, V any](fetch dataloader.BatchFunc[K, V], options ...Op
 			defer func() { finish(results) }()
 		}
 		results = fetch(ctx, given)
-		return byKey(keys, results)
+		if len(results) != len(keys) {
+			return nil, []error{fmt.Errorf("the batch function returned %d results for %d keys", len(results), len(keys))}
+		}
+		values, errs := make([]V, len(keys)), make([]error, len(keys))
+		for i, result := range results {
+			if errs[i] = dataloader.ErrNoResultProvided; result != nil {
+				values[i], errs[i] = result.Data, result.Error
+			}
+		}
+		return values, errs
 	})
-}
-
-func byKey[K comparable, V any](keys []K, results []*dataloader.Result[V]) (map[K]V, error) {
-	if len(results) != len(keys) {
-		return nil, fmt.Errorf("the batch function returned %d results for %d keys", len(results), len(keys))
-	}
-	if err := batchError(results); err != nil {
-		return nil, err
-	}
-	found, failed := make(map[K]V, len(keys)), loaders.KeyErrors[K]{}
-	for i, result := range results {
-		switch {
-		case result == nil:
-			failed[keys[i]] = dataloader.ErrNoResultProvided
-		case result.Error != nil:
-			failed[keys[i]] = result.Error
-		default:
-			found[keys[i]] = result.Data
-		}
-	}
-	if len(failed) > 0 {
-		return found, failed
-	}
-	return found, nil
-}
-
-// batchError returns the error that every result has, which is how a batch
-// function reports a failed query. Failing the whole batch has it retried per
-// scope, so that one request's bad key neither fails another nor shows in its error.
-func batchError[V any](results []*dataloader.Result[V]) (err error) {
-	for _, result := range results {
-		switch {
-		case result == nil || result.Error == nil || errors.Is(result.Error, loaders.ErrNotFound):
-			return nil
-		case err == nil:
-			err = result.Error
-		case !reflect.DeepEqual(result.Error, err):
-			return nil
-		}
-	}
-	return err
 }
