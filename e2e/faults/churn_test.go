@@ -18,7 +18,7 @@ import (
 // each of them shows as growth.
 func TestHeapStaysFlatUnderChurn(t *testing.T) {
 	if *churn == 0 {
-		t.Skip("needs -churn=10m")
+		t.Skip("needs -churn=10m -timeout=15m")
 	}
 	const (
 		samples      = 20
