@@ -77,3 +77,18 @@ func TestHurriedCallerAloneGetsTheStaleValue(t *testing.T) {
 		patient.want("v2")
 	})
 }
+
+type sqlState string
+
+func (s sqlState) Error() string    { return string(s) }
+func (s sqlState) SQLState() string { return string(s) }
+
+func TestNoPredicateAllowsAStaleValueForARefusal(t *testing.T) {
+	for state, stale := range map[sqlState]bool{"42501": false, "28P01": false, "22P02": false, "53300": true} {
+		withExpired(t, loaders.Options{StaleFor: time.Hour, StaleIf: func(error) bool { return true }}, func(t *testing.T, n *node) {
+			n.db.Fail(state)
+			_, err := n.Load(newScope(t), 1)
+			wantEqual(t, "served stale for "+string(state), err == nil, stale)
+		})
+	}
+}
