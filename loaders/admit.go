@@ -38,8 +38,8 @@ func (ln *lane[K, V]) post(c *call[K, V]) bool {
 	if posted {
 		c.lane, c.next, ln.inbox = ln, ln.inbox, c
 		ln.inboxSize++
-		ln.arrivals.Add(1)
 		ln.pace()
+		ln.arrive(c.memo)
 	}
 	ln.mu.Unlock()
 	return posted
@@ -101,9 +101,11 @@ func (ln *lane[K, V]) turnAway(calls []*call[K, V]) {
 // admit makes each call follow a flight or lead one. If the lane fills up, it
 // returns the remaining calls and a channel that closes when there is room.
 func (ln *lane[K, V]) admit(calls []*call[K, V], limit int) (rest []*call[K, V], room <-chan struct{}) {
-	now := time.Now()
+	if len(calls) == 0 {
+		return nil, nil
+	}
+	m, now := calls[0].memo, time.Now()
 	ln.mu.Lock()
-	ln.arrivals.Add(1)
 	in := admission[K, V]{lane: ln, began: &now, coming: len(calls), answered: ln.admitInbox(now)}
 	for len(calls) > 0 {
 		if calls[0].lane = ln; !in.admit(calls[0], limit) {
@@ -120,6 +122,7 @@ func (ln *lane[K, V]) admit(calls []*call[K, V], limit int) (rest []*call[K, V],
 		calls = calls[1:]
 	}
 	ln.advance()
+	ln.arrive(m)
 	ln.mu.Unlock()
 	settleAll(in.answered)
 	return calls, room

@@ -18,8 +18,10 @@ type lane[K comparable, V any] struct {
 	// private lanes belong to one scope, and their fetches see its values.
 	private bool
 	// refs counts batches and submitters, so that an idle partition costs nothing.
-	refs     atomic.Int32
+	refs atomic.Int32
+	// arrivals and shared describe the current wave, for the pacer.
 	arrivals atomic.Uint32
+	shared   atomic.Bool
 
 	mu sync.Mutex // guards the fields below, and the lane's flights and batches
 	// flights can be joined while their holds are valid. displaced has the
@@ -30,6 +32,7 @@ type lane[K comparable, V any] struct {
 	// inbox has the latest wave's single calls, newest first. They are admitted
 	// together when it ends, which spares each caller the work and the stack.
 	inbox            *call[K, V]
+	first            *scopeState // the wave's first scope
 	inboxSize        int
 	paced            bool          // the pacer is watching
 	queued, reported int           // flights in batches that have not left, and what the counters were told
@@ -105,8 +108,21 @@ func (ln *lane[K, V]) pace() {
 	}
 }
 
+// arrive counts a load of m into the wave that the pacer is watching, if any.
+func (ln *lane[K, V]) arrive(m *memo[K, V]) {
+	if !ln.paced {
+		return
+	}
+	ln.arrivals.Add(1)
+	if ln.first == nil {
+		ln.first = m.scope
+	} else if ln.first != m.scope && m.scope != nil {
+		ln.shared.Store(true)
+	}
+}
+
 // Arrivals implements [dispatch.Wave].
-func (ln *lane[K, V]) Arrivals() uint32 { return ln.arrivals.Load() }
+func (ln *lane[K, V]) Arrivals() (uint32, bool) { return ln.arrivals.Load(), ln.shared.Load() }
 
 // Depart implements [dispatch.Wave].
 func (ln *lane[K, V]) Depart(reason dispatch.Reason, began time.Time) {
@@ -123,6 +139,9 @@ func (ln *lane[K, V]) Depart(reason dispatch.Reason, began time.Time) {
 
 // endWave admits the inbox, and lets every waiting batch leave.
 func (ln *lane[K, V]) endWave(reason dispatch.Reason, began time.Time) []readyCall[K, V] {
+	ln.arrivals.Store(0)
+	ln.shared.Store(false)
+	ln.first = nil
 	answered := ln.admitInbox(began)
 	for _, q := range [...]*queue[K, V]{&ln.redis, &ln.source} {
 		for _, b := range q.waiting {

@@ -70,7 +70,7 @@ func (l *Loader[K, V]) shadow(partition string, job shadowJob[K, V]) {
 }
 
 // Arrivals implements [dispatch.Wave].
-func (b *shadowBatch[K, V]) Arrivals() uint32 { return b.arrivals.Load() }
+func (b *shadowBatch[K, V]) Arrivals() (uint32, bool) { return b.arrivals.Load(), false }
 
 // Depart implements [dispatch.Wave].
 func (b *shadowBatch[K, V]) Depart(dispatch.Reason, time.Time) {

@@ -80,7 +80,8 @@ type LoaderStats struct {
 	Queued int64 `json:"queued"`
 
 	// Reasons counts source batches by why they left: "idle" (the process had
-	// nothing else to run), "lull" (keys stopped arriving), "limit" (they kept
+	// nothing else to run), "lull" (keys stopped arriving), "shared" (several
+	// requests had keys), "limit" (keys kept
 	// arriving for too long), "full", "window", "flush", "overflow" (earlier
 	// fetches were slow), "retry" or "direct".
 	Reasons map[string]uint64 `json:"reasons"`

@@ -12,11 +12,12 @@ import (
 // Reason is why a batch left.
 type Reason uint8
 
-// The reasons. The pacer gives Idle, Lull and Limit.
+// The reasons. The pacer gives Idle, Lull, Shared and Limit.
 const (
 	Waiting Reason = iota // it has not been told to leave
 	Idle
 	Lull
+	Shared
 	Limit
 	Full
 	Window
@@ -28,22 +29,27 @@ const (
 )
 
 func (r Reason) String() string {
-	return [...]string{"", "idle", "lull", "limit", "full", "window", "flush", "overflow", "retry", "direct"}[r]
+	return [...]string{"", "idle", "lull", "shared", "limit", "full", "window", "flush", "overflow", "retry", "direct"}[r]
 }
 
 const (
-	// lull is how long a batch waits for its next key in a busy process.
-	lull = 100 * time.Microsecond
-	// limit is how long a batch waits while keys keep coming.
+	// In a busy process, a wave waits for its next key for patience times the
+	// keys that it has and the goroutines that could bring one, up to maxLull.
+	// So a lone load hardly waits, and a wide level survives a pause.
+	patience = 25 * time.Microsecond
+	maxLull  = 500 * time.Microsecond
+	// limit is how long a wave waits while keys keep coming.
 	limit = time.Millisecond
+	// sampleEvery spares the scheduler's lock, which each sample takes.
+	sampleEvery = 2 * time.Microsecond
 	// maxRounds ends the wait where the clock stands still, as in a synctest bubble.
 	maxRounds = 1000
 )
 
 // Wave is a batch that is gathering keys.
 type Wave interface {
-	// Arrivals returns a count that changes with each new key.
-	Arrivals() uint32
+	// Arrivals returns how many loads have come, and whether from several scopes.
+	Arrivals() (loads uint32, shared bool)
 	// Depart is called once for each Watch, with the time of that. It must not block.
 	Depart(reason Reason, began time.Time)
 }
@@ -54,7 +60,8 @@ type Wave interface {
 // millisecond. So the pacer asks the scheduler. If no other goroutine is
 // running or runnable, every resolver that could add a key is already waiting,
 // and the batch leaves at once. A busy process is never in that state, and
-// there the batch leaves after a lull.
+// there the batch leaves after a lull. A wave that several requests feed has no
+// end to wait for: it leaves at once, and grows only while the source is busy.
 //
 // One goroutine watches all waves, since two would each see the other running.
 // It exists only while there is a wave to watch.
@@ -89,20 +96,30 @@ func (p *Pacer) Watch(wave Wave) {
 func (p *Pacer) run() {
 	for p.adopt() {
 		runnable, running := p.schedulerLoad()
-		idle, now := runnable == 0 && running <= 1, time.Now()
+		now := time.Now()
 		for i := range p.watches {
 			w := &p.watches[i]
-			if reason := w.judge(idle, now); reason != Waiting {
+			if reason := w.judge(runnable, running, now); reason != Waiting {
 				w.wave.Depart(reason, w.began)
 				w.wave = nil
 			}
 		}
 		p.watches = slices.DeleteFunc(p.watches, func(w watch) bool { return w.wave == nil })
-		// Yielding wakes an idle core, which then counts as running. So yield
-		// only when there is something to yield to.
-		if runnable > 0 && len(p.watches) > 0 {
-			runtime.Gosched()
+		if len(p.watches) > 0 {
+			pause(runnable, now)
 		}
+	}
+}
+
+// pause yields only if there is something to yield to, because yielding wakes
+// an idle core, which then counts as running.
+func pause(runnable uint64, sampled time.Time) {
+	if runnable > 0 {
+		runtime.Gosched()
+		return
+	}
+	for spent := time.Since(sampled); spent > 0 && spent < sampleEvery; {
+		spent = time.Since(sampled)
 	}
 }
 
@@ -112,7 +129,7 @@ func (p *Pacer) adopt() bool {
 	defer p.mu.Unlock()
 	for _, wave := range p.added {
 		now := time.Now()
-		p.watches = append(p.watches, watch{wave: wave, arrivals: wave.Arrivals(), began: now, arrived: now})
+		p.watches = append(p.watches, watch{wave: wave, began: now, arrived: now})
 	}
 	clear(p.added)
 	p.added = p.added[:0]
@@ -127,15 +144,18 @@ func (p *Pacer) schedulerLoad() (runnable, running uint64) {
 	return p.samples[0].Value.Uint64(), p.samples[1].Value.Uint64()
 }
 
-func (w *watch) judge(idle bool, now time.Time) Reason {
-	w.rounds++
-	if arrivals := w.wave.Arrivals(); arrivals != w.arrivals {
+func (w *watch) judge(runnable, running uint64, now time.Time) Reason {
+	arrivals, shared := w.wave.Arrivals()
+	if w.rounds++; arrivals != w.arrivals {
 		w.arrivals, w.arrived, w.rounds = arrivals, now, 0
 	}
-	switch {
-	case idle && w.rounds > 0:
+	switch quiet := now.Sub(w.arrived); {
+	case shared:
+		return Shared
+	case runnable == 0 && running <= 1 && w.rounds > 0: // the pacer itself is running
 		return Idle
-	case now.Sub(w.arrived) >= lull || w.rounds >= maxRounds:
+	case quiet >= min(maxLull, patience*time.Duration(max(1, uint64(arrivals)+runnable))),
+		quiet == 0 && w.rounds >= maxRounds:
 		return Lull
 	case now.Sub(w.began) >= limit:
 		return Limit

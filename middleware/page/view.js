@@ -109,7 +109,7 @@ function policyWords(p) {
 }
 
 const reasonLabels = {
-  idle: "Process was idle", lull: "Keys stopped arriving", limit: "Keys kept arriving", full: "Batch was full", window: "Window ended",
+  idle: "Process was idle", lull: "Keys stopped arriving", shared: "Requests shared it", limit: "Keys kept arriving", full: "Batch was full", window: "Window ended",
   flush: "Flushed", overflow: "Earlier fetches were slow", retry: "Retry", direct: "Called directly",
 };
 
