@@ -1,6 +1,6 @@
-// Package cache holds fanin's shared layers: the process layer, the contract
-// of the store that instances share, and the codec interface. Programs name it
-// to supply a [Codec] or a [Store]; package loaders drives the rest.
+// Package cache has the contracts of fanin's shared layer: the [Store] that
+// instances share, and the [Codec] of its values. Programs name it to supply one
+// of their own.
 package cache
 
 import (

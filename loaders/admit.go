@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fanin-go/fanin/cache"
+	"github.com/fanin-go/fanin/internal/process"
 )
 
 // laneFor returns the lane of a call, which the caller must release.
@@ -198,7 +198,7 @@ func (in *admission[K, V]) admit(c *call[K, V], limit int) bool {
 
 // readProcess looks again, since a flight may have stored the value and ended
 // after the caller looked.
-func (in *admission[K, V]) readProcess(c *call[K, V]) (item cache.Item[V], ok bool) {
+func (in *admission[K, V]) readProcess(c *call[K, V]) (item process.Item[V], ok bool) {
 	if !c.route.process {
 		return item, false
 	}

@@ -3,7 +3,7 @@ package loaders
 import (
 	"context"
 
-	"github.com/fanin-go/fanin/cache"
+	"github.com/fanin-go/fanin/internal/process"
 )
 
 // origin is the step that produced an outcome.
@@ -18,7 +18,7 @@ const (
 
 // outcome is the result for one key, before any scope has copied it.
 type outcome[V any] struct {
-	cache.Item[V]
+	process.Item[V]
 	err  error
 	from origin
 	// unshared is set if nothing else holds the value. takers counts the calls

@@ -12,8 +12,8 @@ import (
 
 	"github.com/maypok86/otter/v2"
 
-	"github.com/fanin-go/fanin/cache"
 	"github.com/fanin-go/fanin/internal/keys"
+	"github.com/fanin-go/fanin/internal/process"
 	"github.com/fanin-go/fanin/internal/values"
 	"github.com/fanin-go/fanin/reqscope"
 )
@@ -39,7 +39,7 @@ type Loader[K comparable, V any] struct {
 	providedByPartition *otter.Cache[string, *policyState]
 
 	// These are set for a shared loader only.
-	shelf       *cache.Shelf[K, V]
+	shelf       *process.Shelf[K, V]
 	copy        func(V) (V, error) // nil if values are immutable
 	keySize     func(K) int
 	valueSize   func(V) int
@@ -115,7 +115,7 @@ func (l *Loader[K, V]) declareShared() error {
 	if err := l.declareCopy(); err != nil {
 		return err
 	}
-	l.shelf = cache.NewShelf[K, V](l.group.process)
+	l.shelf = process.NewShelf[K, V](l.group.process)
 	l.keySize, l.valueSize = values.Size[K](), values.Size[V]()
 	if l.source.Equal == nil {
 		l.source.Equal = values.Equal[V]

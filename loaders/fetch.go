@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fanin-go/fanin/cache"
 	"github.com/fanin-go/fanin/internal/dispatch"
+	"github.com/fanin-go/fanin/internal/process"
 	"github.com/fanin-go/fanin/reqscope"
 )
 
@@ -167,7 +167,7 @@ func (l *Loader[K, V]) readSource(ctx context.Context, info BatchInfo, partition
 		if l.isNotFound(err) {
 			return []outcome[V]{{Item: l.absent()}}, nil
 		}
-		return []outcome[V]{{Item: cache.Item[V]{Value: value, Found: true}}}, err
+		return []outcome[V]{{Item: process.Item[V]{Value: value, Found: true}}}, err
 	})
 }
 
@@ -200,7 +200,7 @@ func (l *Loader[K, V]) callFetch(ctx context.Context, partition string, keys []K
 		case err != nil && !l.isNotFound(err):
 			outcomes[i].err = err
 		case ok && err == nil:
-			outcomes[i].Item, outcomes[i].unshared = cache.Item[V]{Value: value, Found: true}, l.source.Unshared
+			outcomes[i].Item, outcomes[i].unshared = process.Item[V]{Value: value, Found: true}, l.source.Unshared
 		default:
 			outcomes[i].Item = l.absent()
 			absent = append(absent, i)

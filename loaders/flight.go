@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/fanin-go/fanin/cache"
+	"github.com/fanin-go/fanin/internal/process"
 )
 
 // flight is one execution for one key.
@@ -13,7 +14,7 @@ type flight[K comparable, V any] struct {
 	own   *closure[V]
 	began *time.Time
 	// hold was taken before any read. It is zero unless the route is layered.
-	hold cache.Hold
+	hold process.Hold
 
 	// These belong to the goroutine that runs the flight's batch.
 	token   cache.Token
@@ -94,7 +95,7 @@ func (ln *lane[K, V]) retire(f *flight[K, V]) {
 		}
 	}
 	ln.loader.group.process.Release(f.hold)
-	f.hold = cache.Hold{}
+	f.hold = process.Hold{}
 }
 
 // grace is how long a fetch runs on with nobody waiting, because cancelling a

@@ -21,6 +21,7 @@ import (
 	"github.com/fanin-go/fanin/cache"
 	"github.com/fanin-go/fanin/internal/dispatch"
 	"github.com/fanin-go/fanin/internal/keys"
+	"github.com/fanin-go/fanin/internal/process"
 	"github.com/fanin-go/fanin/reqscope"
 )
 
@@ -67,7 +68,7 @@ const NoCapacity = -1
 type Group struct {
 	config  Config
 	logger  *slog.Logger
-	process *cache.Process
+	process *process.Layer
 	breaker *gobreaker.TwoStepCircuitBreaker[struct{}]
 	log     invalidationLog
 	retries retryQueue
@@ -110,7 +111,7 @@ func NewGroup(config Config) (*Group, error) {
 	g := &Group{
 		config:      config,
 		logger:      slog.New(limitedHandler{config.Logger.Handler(), &sync.Map{}}),
-		process:     cache.NewProcess(config.ProcessBytes),
+		process:     process.NewLayer(config.ProcessBytes),
 		sourceSlots: dispatch.NewSlots(config.MaxExtraFetches),
 		redisSlots:  dispatch.NewSlots(config.MaxExtraFetches),
 		drained:     make(chan struct{}),

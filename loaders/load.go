@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/fanin-go/fanin/cache"
 	"github.com/fanin-go/fanin/internal/keys"
+	"github.com/fanin-go/fanin/internal/process"
 	"github.com/fanin-go/fanin/reqscope"
 )
 
@@ -117,7 +117,7 @@ func (l *Loader[K, V]) lookUp(ctx context.Context, at *place[K, V], key K, a *an
 }
 
 // deliver turns an item that others may hold into one scope's result.
-func (l *Loader[K, V]) deliver(item cache.Item[V]) (V, error) {
+func (l *Loader[K, V]) deliver(item process.Item[V]) (V, error) {
 	switch {
 	case !item.Found:
 		return item.Value, l.notFound
@@ -140,9 +140,9 @@ func (l *Loader[K, V]) refuse(err error, a *answer[K, V]) {
 func (l *Loader[K, V]) badKey(cause error) error { return l.errorf("%w: %w", ErrBadKey, cause) }
 
 // absent is the item for a key that no row has.
-func (l *Loader[K, V]) absent() cache.Item[V] {
+func (l *Loader[K, V]) absent() process.Item[V] {
 	if l.source.Empty == nil {
-		return cache.Item[V]{}
+		return process.Item[V]{}
 	}
-	return cache.Item[V]{Value: l.source.Empty(), Found: true}
+	return process.Item[V]{Value: l.source.Empty(), Found: true}
 }

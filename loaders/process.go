@@ -3,12 +3,12 @@ package loaders
 import (
 	"time"
 
-	"github.com/fanin-go/fanin/cache"
+	"github.com/fanin-go/fanin/internal/process"
 	"github.com/fanin-go/fanin/internal/values"
 )
 
 // readProcess reads the process layer for a scope that has caught up.
-func (l *Loader[K, V]) readProcess(partition string, key K, route route) (cache.Item[V], bool) {
+func (l *Loader[K, V]) readProcess(partition string, key K, route route) (process.Item[V], bool) {
 	item, ok := l.shelf.Get(partition, key, route.policy.processTTL)
 	if ok {
 		l.counters.processHits.Add(1)
@@ -20,7 +20,7 @@ func (l *Loader[K, V]) readProcess(partition string, key K, route route) (cache.
 }
 
 // writeProcess stores a flight's item for at most life.
-func (l *Loader[K, V]) writeProcess(partition string, f *flight[K, V], item cache.Item[V], life time.Duration) {
+func (l *Loader[K, V]) writeProcess(partition string, f *flight[K, V], item process.Item[V], life time.Duration) {
 	if !f.route.process || f.noWrite {
 		return
 	}

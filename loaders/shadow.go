@@ -7,15 +7,15 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/fanin-go/fanin/cache"
 	"github.com/fanin-go/fanin/internal/dispatch"
+	"github.com/fanin-go/fanin/internal/process"
 )
 
 // shadowJob checks one served value. For a key that is ramped out of Redis,
 // from is fromSource and served is what the caller's own fetch returned.
 type shadowJob[K comparable, V any] struct {
 	key    K
-	served cache.Item[V]
+	served process.Item[V]
 	from   origin
 	policy *policy
 }

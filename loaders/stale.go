@@ -8,12 +8,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fanin-go/fanin/cache"
+	"github.com/fanin-go/fanin/internal/process"
 )
 
 // staleItem is an expired value that a flight's read of Redis found.
 type staleItem[V any] struct {
-	item  cache.Item[V]
+	item  process.Item[V]
 	until time.Time
 }
 
@@ -122,7 +122,7 @@ func (c *call[K, V]) staleBeforeDeadline(ctx context.Context, done <-chan struct
 
 // leaveWith ends one caller's wait with a stale item. The flight goes on for
 // its other callers.
-func (c *call[K, V]) leaveWith(item cache.Item[V]) (V, error) {
+func (c *call[K, V]) leaveWith(item process.Item[V]) (V, error) {
 	defer c.leave()
 	m := c.memo
 	m.loader.counters.stale.Add(1)

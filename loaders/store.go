@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/fanin-go/fanin/cache"
+	"github.com/fanin-go/fanin/internal/process"
 	"github.com/fanin-go/fanin/internal/values"
 )
 
@@ -61,7 +62,7 @@ func (l *Loader[K, V]) readStore(ctx context.Context, info BatchInfo, timeout ti
 	})
 }
 
-func (l *Loader[K, V]) decode(payload []byte) (item cache.Item[V], err error) {
+func (l *Loader[K, V]) decode(payload []byte) (item process.Item[V], err error) {
 	encoded, found, err := values.Unpack(payload)
 	if err != nil || !found {
 		return item, err
@@ -95,7 +96,7 @@ func (l *Loader[K, V]) fenceStore(ctx context.Context, info BatchInfo, timeout t
 // fill is an item that was read from the source after its token was taken.
 type fill[K comparable, V any] struct {
 	key    K
-	item   cache.Item[V]
+	item   process.Item[V]
 	policy *policy
 	token  cache.Token
 	fenced time.Time
@@ -128,7 +129,7 @@ func (l *Loader[K, V]) fillStore(ctx context.Context, info BatchInfo, partition 
 }
 
 // encode returns nil for an item that cannot be stored.
-func (l *Loader[K, V]) encode(item cache.Item[V]) []byte {
+func (l *Loader[K, V]) encode(item process.Item[V]) []byte {
 	if !item.Found {
 		return values.Pack(nil, false)
 	}

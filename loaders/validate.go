@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/fanin-go/fanin/cache"
+	"github.com/fanin-go/fanin/internal/process"
 )
 
 // verdict is the outcome of a shadow job.
@@ -26,7 +27,7 @@ type check[K comparable, V any] struct {
 	shadowJob[K, V]
 	verdict verdict
 	// cached is the value under test, and actual is the source's.
-	cached cache.Item[V]
+	cached process.Item[V]
 	actual outcome[V]
 	token  cache.Token
 }
@@ -85,7 +86,7 @@ func (b *shadowBatch[K, V]) confirm(ctx context.Context, checks []*check[K, V]) 
 	}
 	var inRedis []*check[K, V]
 	var wrong []K
-	judge := func(c *check[K, V], now cache.Item[V], cached bool) {
+	judge := func(c *check[K, V], now process.Item[V], cached bool) {
 		c.verdict = shadowSuperseded
 		if cached && b.same(now, c.cached) && !b.same(c.cached, c.actual.Item) && !l.awaitsRetry(b.partition, c.key) {
 			c.verdict = shadowMismatch
@@ -112,7 +113,7 @@ func (b *shadowBatch[K, V]) confirm(ctx context.Context, checks []*check[K, V]) 
 	}
 }
 
-func (b *shadowBatch[K, V]) same(x, y cache.Item[V]) bool {
+func (b *shadowBatch[K, V]) same(x, y process.Item[V]) bool {
 	return x.Found == y.Found && (!x.Found || b.loader.source.Equal(x.Value, y.Value))
 }
 

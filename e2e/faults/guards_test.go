@@ -45,7 +45,7 @@ var removals = []struct{ name, pkg, old, new string }{
 		}
 		OLD`},
 	{"revoked flight stores in the process layer", loadersPackage,
-		"ttl, f.hold)", `ttl, func() cache.Hold {
+		"ttl, f.hold)", `ttl, func() process.Hold {
 			if REMOVED && !f.hold.Valid() {
 				return l.group.process.Hold(l.options.Kind, partition, l.keys.AppendID(nil, &f.key))
 			}

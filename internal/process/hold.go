@@ -1,9 +1,11 @@
-package cache
+package process
 
 import (
 	"hash/maphash"
 	"sync"
 	"sync/atomic"
+
+	"github.com/fanin-go/fanin/cache"
 )
 
 // Hold is a claim on this process's tokens for one entity, its kind and its
@@ -37,7 +39,7 @@ type tokens struct {
 	wide     map[uint64]*token // kinds and partitions
 }
 
-func (t *tokens) name(level Level, name string) uint64 {
+func (t *tokens) name(level cache.Level, name string) uint64 {
 	return maphash.String(t.seed, name) + uint64(level)
 }
 
@@ -46,15 +48,15 @@ func (t *tokens) entityName(kind uint64, id []byte) uint64 {
 }
 
 // Hold takes a hold, which the caller must release.
-func (p *Process) Hold(kind, partition string, id []byte) Hold {
+func (p *Layer) Hold(kind, partition string, id []byte) Hold {
 	t := &p.tokens
-	kindName := t.name(Kind, kind)
+	kindName := t.name(cache.Kind, kind)
 	entityName := t.entityName(kindName, id)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	hold := Hold{entity: acquire(t.entities, entityName), kind: acquire(t.wide, kindName)}
 	if partition != "" {
-		hold.partition = acquire(t.wide, t.name(Partition, partition))
+		hold.partition = acquire(t.wide, t.name(cache.Partition, partition))
 	}
 	return hold
 }
@@ -80,7 +82,7 @@ func (t *tokens) retain(h Hold) {
 }
 
 // Release gives up a hold. Releasing the zero Hold does nothing.
-func (p *Process) Release(h Hold) {
+func (p *Layer) Release(h Hold) {
 	if h.entity == nil {
 		return
 	}
@@ -102,13 +104,13 @@ func release(live map[uint64]*token, held *token) {
 }
 
 // Drop revokes the holds on the targets.
-func (p *Process) Drop(targets []Target) {
+func (p *Layer) Drop(targets []cache.Target) {
 	t := &p.tokens
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, target := range targets {
-		if target.Level == Entity {
-			kill(t.entities, t.entityName(t.name(Kind, target.Name), []byte(target.ID)))
+		if target.Level == cache.Entity {
+			kill(t.entities, t.entityName(t.name(cache.Kind, target.Name), []byte(target.ID)))
 		} else {
 			kill(t.wide, t.name(target.Level, target.Name))
 		}
@@ -116,7 +118,7 @@ func (p *Process) Drop(targets []Target) {
 }
 
 // DropAll revokes every hold, through its kind.
-func (p *Process) DropAll() {
+func (p *Layer) DropAll() {
 	t := &p.tokens
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -1,4 +1,6 @@
-package cache
+// Package process is the process layer: the values that a group keeps in
+// memory, and the holds through which an invalidation revokes them.
+package process
 
 import (
 	"hash/maphash"
@@ -12,9 +14,9 @@ import (
 // table slot and sketch, and the entity's token with its map slot.
 const entryOverhead = 176
 
-// Process is the process layer of one group: values that all of its loaders
+// Layer is the process layer of one group: values that all of its loaders
 // keep under one bound in bytes.
-type Process struct {
+type Layer struct {
 	// values is keyed by hash so that a look-up encodes and allocates nothing.
 	// An entry carries its full key. It is nil when the capacity is zero.
 	values   *otter.Cache[uint64, resident]
@@ -42,10 +44,10 @@ type entry[K comparable, V any] struct {
 	value     V
 }
 
-// NewProcess returns a layer that holds about maxBytes. With none it keeps no
+// NewLayer returns a layer that holds about maxBytes. With none it keeps no
 // values, but still gives out holds.
-func NewProcess(maxBytes int64) *Process {
-	p := &Process{maxBytes: max(maxBytes, 0), tokens: tokens{
+func NewLayer(maxBytes int64) *Layer {
+	p := &Layer{maxBytes: max(maxBytes, 0), tokens: tokens{
 		seed:     maphash.MakeSeed(),
 		entities: map[uint64]*token{},
 		wide:     map[uint64]*token{},
@@ -65,7 +67,7 @@ func NewProcess(maxBytes int64) *Process {
 
 // Usage returns the layer's size and its bound. It counts dropped values until
 // they are evicted or replaced.
-func (p *Process) Usage() (entries int, bytes, maxBytes int64) {
+func (p *Layer) Usage() (entries int, bytes, maxBytes int64) {
 	if p.values == nil {
 		return 0, 0, 0
 	}
@@ -73,7 +75,7 @@ func (p *Process) Usage() (entries int, bytes, maxBytes int64) {
 }
 
 // Close stops the layer's background work.
-func (p *Process) Close() {
+func (p *Layer) Close() {
 	if p.values != nil {
 		p.values.StopAllGoroutines()
 	}
@@ -81,13 +83,13 @@ func (p *Process) Close() {
 
 // Shelf is one loader's typed part of the process layer.
 type Shelf[K comparable, V any] struct {
-	process *Process
-	seed    maphash.Seed
+	layer *Layer
+	seed  maphash.Seed
 }
 
 // NewShelf returns a shelf that shares no entry with any other.
-func NewShelf[K comparable, V any](p *Process) *Shelf[K, V] {
-	return &Shelf[K, V]{process: p, seed: maphash.MakeSeed()}
+func NewShelf[K comparable, V any](p *Layer) *Shelf[K, V] {
+	return &Shelf[K, V]{layer: p, seed: maphash.MakeSeed()}
 }
 
 // Item is a value, or the fact that there is none.
@@ -107,10 +109,10 @@ func (s *Shelf[K, V]) hash(partition string, key K) uint64 {
 // Get returns the item if it is fresh, valid and no older than maxAge. Every
 // caller gets the same value, so none may change it.
 func (s *Shelf[K, V]) Get(partition string, key K, maxAge time.Duration) (Item[V], bool) {
-	if s.process.values == nil {
+	if s.layer.values == nil {
 		return Item[V]{}, false
 	}
-	stored, _ := s.process.values.GetEntry(s.hash(partition, key))
+	stored, _ := s.layer.values.GetEntry(s.hash(partition, key))
 	e, ok := stored.Value.(*entry[K, V])
 	if !ok || e.shelf != s || e.key != key || e.partition != partition ||
 		!e.hold.Valid() || e.ttl-stored.ExpiresAfter() > maxAge {
@@ -123,12 +125,12 @@ func (s *Shelf[K, V]) Get(partition string, key K, maxAge time.Duration) (Item[V
 // nothing if the hold is revoked or ttl is not positive, which to otter would
 // mean for ever. The caller keeps its own hold.
 func (s *Shelf[K, V]) Set(partition string, key K, item Item[V], bytes int, ttl time.Duration, hold Hold) {
-	if s.process.values == nil || ttl <= 0 || !hold.Valid() {
+	if s.layer.values == nil || ttl <= 0 || !hold.Valid() {
 		return
 	}
 	e := &entry[K, V]{shelf: s, partition: partition, key: key, value: item.Value}
 	weight := uint32(entryOverhead + int(unsafe.Sizeof(*e)) + len(partition) + bytes)
 	e.header = header{hold: hold, ttl: ttl, weight: weight, found: item.Found}
-	s.process.tokens.retain(hold)
-	s.process.values.Set(s.hash(partition, key), e)
+	s.layer.tokens.retain(hold)
+	s.layer.values.Set(s.hash(partition, key), e)
 }

@@ -1,13 +1,15 @@
-package cache
+package process
 
 import (
 	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/fanin-go/fanin/cache"
 )
 
-func put(p *Process, s *Shelf[string, int], kind, partition, id string, ttl time.Duration) {
+func put(p *Layer, s *Shelf[string, int], kind, partition, id string, ttl time.Duration) {
 	hold := p.Hold(kind, partition, []byte(id))
 	defer p.Release(hold)
 	s.Set(partition, id, Item[int]{Value: 1, Found: true}, 0, ttl, hold)
@@ -20,21 +22,21 @@ func has(s *Shelf[string, int], partition, id string) bool {
 
 func TestDropReachesOnlyItsTarget(t *testing.T) {
 	for _, test := range []struct {
-		target Target
+		target cache.Target
 		kept   [4]bool
 	}{
-		{Target{Level: Entity, Name: "user", ID: "1"}, [4]bool{false, false, true, true}},
-		{Target{Level: Kind, Name: "user"}, [4]bool{false, false, false, true}},
-		{Target{Level: Partition, Name: "a"}, [4]bool{false, true, false, false}},
-		{Target{Level: Partition, Name: "user"}, [4]bool{true, true, true, true}},
+		{cache.Target{Level: cache.Entity, Name: "user", ID: "1"}, [4]bool{false, false, true, true}},
+		{cache.Target{Level: cache.Kind, Name: "user"}, [4]bool{false, false, false, true}},
+		{cache.Target{Level: cache.Partition, Name: "a"}, [4]bool{false, true, false, false}},
+		{cache.Target{Level: cache.Partition, Name: "user"}, [4]bool{true, true, true, true}},
 	} {
-		p := NewProcess(1 << 20)
+		p := NewLayer(1 << 20)
 		users, orgs := NewShelf[string, int](p), NewShelf[string, int](p)
 		put(p, users, "user", "a", "1", time.Hour)
 		put(p, users, "user", "b", "1", time.Hour)
 		put(p, users, "user", "a", "2", time.Hour)
 		put(p, orgs, "org", "a", "1", time.Hour)
-		p.Drop([]Target{test.target})
+		p.Drop([]cache.Target{test.target})
 		if got := [4]bool{has(users, "a", "1"), has(users, "b", "1"), has(users, "a", "2"), has(orgs, "a", "1")}; got != test.kept {
 			t.Errorf("after %+v: kept %v, want %v", test.target, got, test.kept)
 		}
@@ -44,7 +46,7 @@ func TestDropReachesOnlyItsTarget(t *testing.T) {
 
 func TestValuesEndWithTheirTTL(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := NewProcess(1 << 20)
+		p := NewLayer(1 << 20)
 		defer p.Close()
 		s := NewShelf[string, int](p)
 		put(p, s, "user", "", "spent", 0)
@@ -62,14 +64,14 @@ func TestValuesEndWithTheirTTL(t *testing.T) {
 
 func TestTokensLastOnlyAsLongAsTheirValues(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := NewProcess(64 << 10)
+		p := NewLayer(64 << 10)
 		defer p.Close()
 		s := NewShelf[string, int](p)
 		for i := range 5000 {
 			id := strconv.Itoa(i / 2) // every value is replaced once
 			put(p, s, "user", id, id, time.Minute)
 			if i%7 == 0 {
-				p.Drop([]Target{{Level: Entity, Name: "user", ID: id}})
+				p.Drop([]cache.Target{{Level: cache.Entity, Name: "user", ID: id}})
 			}
 		}
 		synctest.Wait()
