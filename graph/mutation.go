@@ -38,7 +38,7 @@ func mutate(ctx context.Context, op *graphql.OperationContext) context.Context {
 
 // forget drops the memo of the context's scope and of those around it.
 func forget(ctx context.Context) {
-	for scope, _ := reqscope.From(ctx); scope != nil; scope = scope.Parent() {
+	for scope := range reqscope.Enclosing(ctx) {
 		scope.Reset()
 	}
 }

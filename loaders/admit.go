@@ -9,9 +9,13 @@ import (
 	"github.com/fanin-go/fanin/internal/process"
 )
 
+func (m *memo[K, V]) usesOwnLane(r route) bool {
+	return r.transaction || !m.loader.options.Share.shared
+}
+
 // laneFor returns the lane of a call, which the caller must release.
 func (m *memo[K, V]) laneFor(c *call[K, V]) *lane[K, V] {
-	if c.route.transaction || !m.loader.options.Share.shared {
+	if m.usesOwnLane(c.route) {
 		return m.own
 	}
 	return m.loader.sharedLane(m.partition)
@@ -55,8 +59,12 @@ func (at *place[K, V]) submit(ctx context.Context, calls []*call[K, V]) {
 	}
 	ln := at.memo.laneFor(calls[0])
 	defer ln.release()
-	switch calls, room := ln.admit(calls, ln.loader.options.MaxQueue); {
-	case room == nil:
+	calls, room := ln.admit(calls, ln.loader.options.MaxQueue)
+	if room == nil {
+		return
+	}
+	switch calls = ln.answerFromRedis(ctx, calls); {
+	case len(calls) == 0:
 	case at.refused:
 		ln.turnAway(calls)
 	default:
@@ -68,34 +76,6 @@ func (at *place[K, V]) submit(ctx context.Context, calls []*call[K, V]) {
 // which so must not get this caller's cancellation.
 func withdrawAll[K comparable, V any](calls []*call[K, V], err error) []*call[K, V] {
 	return slices.DeleteFunc(calls, func(c *call[K, V]) bool { return c.withdraw(err) })
-}
-
-func (ln *lane[K, V]) waitForRoom(ctx context.Context, calls []*call[K, V], room <-chan struct{}) (refused bool) {
-	l := ln.loader
-	timeout := time.NewTimer(l.options.QueueTimeout)
-	defer timeout.Stop()
-	for room != nil {
-		select {
-		case <-room:
-			calls, room = ln.admit(calls, l.options.MaxQueue)
-		case <-ctx.Done():
-			ln.admit(withdrawAll(calls, ctx.Err()), math.MaxInt)
-			return false
-		case <-timeout.C:
-			ln.turnAway(calls)
-			return true
-		}
-	}
-	return false
-}
-
-func (ln *lane[K, V]) turnAway(calls []*call[K, V]) {
-	l := ln.loader
-	l.counters.queueFull.Add(uint64(len(calls)))
-	err := l.errorf("%w: %d keys have waited for %v", ErrQueueFull, l.options.MaxQueue, l.options.QueueTimeout)
-	for _, c := range calls {
-		c.settle(&outcome[V]{err: err})
-	}
 }
 
 // admit makes each call follow a flight or lead one. If the lane fills up, it

@@ -18,8 +18,9 @@ type batch[K comparable, V any] struct {
 	solo    bool
 	reason  dispatch.Reason
 	opened  time.Time
-	window  *time.Timer
 	slot    slotKind
+	// endWindow is set if the batch waits for a fixed window.
+	endWindow context.CancelFunc
 
 	// values has the context values of a private batch, and callers the
 	// contexts for the observer.
@@ -68,8 +69,8 @@ func (b *batch[K, V]) put(f *flight[K, V], slot int32) {
 func (b *batch[K, V]) start(slot slotKind) {
 	q, ln, l := b.queue, b.queue.lane, b.queue.lane.loader
 	ln.queued -= len(b.flights)
-	if b.window != nil {
-		b.window.Stop()
+	if b.endWindow != nil {
+		b.endWindow()
 	}
 	switch b.slot = slot; slot {
 	case ownSlot:

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/fanin-go/fanin/loaders"
@@ -97,7 +98,9 @@ func TestOneErrorForEveryKeyFailsTheBatch(t *testing.T) {
 }
 
 func TestKeyErrorsEmptyListsAndStrayRows(t *testing.T) {
+	fetches := 0
 	source := loaders.Func(func(context.Context, []int) (map[int][]int, error) {
+		fetches++
 		return map[int][]int{1: {7}}, loaders.KeyErrors[int]{2: errBroken}
 	})
 	source.Empty = func() []int { return []int{} }
@@ -107,6 +110,10 @@ func TestKeyErrorsEmptyListsAndStrayRows(t *testing.T) {
 	wantEqual(t, "errors", errs, []error{nil, errBroken, nil})
 	if _, err := l.Load(newScope(t), 4); !strings.Contains(fmt.Sprint(err), "nobody asked for") {
 		t.Fatalf("a stray row gave %v", err)
+	}
+	fetches = 0
+	if _, errs := l.LoadMany(newScope(t), idsUpTo(1000)); !strings.Contains(fmt.Sprint(errs[999]), "nobody asked for") || fetches > 70 {
+		t.Fatalf("a source that always strays gave %v after %d fetches", errs[999], fetches)
 	}
 }
 
@@ -171,26 +178,6 @@ func TestLimitedWorkersFinishAndLeaveNothing(t *testing.T) {
 	}
 }
 
-func TestCloseDrainsBatchesAndFills(t *testing.T) {
-	withNode(t, bothLayers, func(t *testing.T, n *node) {
-		load := n.begin(newScope(t), 1)
-		wantIs(t, n.group.Close(t.Context()), nil)
-		wantEqual(t, "fills", n.store.Fills.Calls(), 1)
-		load.want("v1")
-		n.begin(newScope(t), 1).wantError(loaders.ErrClosed)
-	})
-}
-
-func TestCloseCancelsFetchesAtItsDeadline(t *testing.T) {
-	withNode(t, bothLayers, func(t *testing.T, n *node) {
-		load, _ := n.hold(1)
-		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-		defer cancel()
-		wantIs(t, n.group.Close(ctx), context.DeadlineExceeded)
-		load.wantError(loaders.ErrClosed)
-	})
-}
-
 func TestManyKeysWaitForAFullQueueOnce(t *testing.T) {
 	withNode(t, loaders.Options{Window: time.Minute, MaxQueue: 2}, func(t *testing.T, n *node) {
 		began := time.Now()
@@ -199,5 +186,28 @@ func TestManyKeysWaitForAFullQueueOnce(t *testing.T) {
 		_, errs := thunk()
 		wantIs(t, errs[1], nil)
 		wantIs(t, errs[9], loaders.ErrQueueFull)
+	})
+}
+
+func TestAFullQueueDelaysNoRedisHit(t *testing.T) {
+	options := redisOnly
+	options.MaxBatch, options.MaxQueue = 2, 4
+	withConfig(t, loaders.Config{MaxExtraFetches: 1}, options, func(t *testing.T, n *node) {
+		n.want(1, "v1")
+		n.begin(newScope(t), 99).wantError(loaders.ErrNotFound)
+		synctest.Wait()
+		n.db.before = func(ctx context.Context, _ []int) error { <-ctx.Done(); return nil }
+		for ids := range slices.Chunk(idsUpTo(10), 2) {
+			n.LoadManyThunk(newScope(t), ids)
+			elapse(20 * time.Millisecond)
+		}
+		began := time.Now()
+		n.want(1, "v1")
+		n.begin(newScope(t), 99).wantError(loaders.ErrNotFound)
+		wantEqual(t, "wait", time.Since(began), 2*batchWindow)
+
+		values, errs := n.LoadMany(newScope(t), []int{2, 1})
+		wantIs(t, errs[0], loaders.ErrQueueFull)
+		wantEqual(t, "the hit beside it", values[1], "v1")
 	})
 }

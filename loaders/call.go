@@ -63,7 +63,7 @@ func (m *memo[K, V]) newCall(ctx context.Context, at *place[K, V], key K, route 
 	if route.join {
 		m.remember(key, entry[K, V]{call: c})
 	}
-	if m.own == nil && (route.transaction || !m.loader.options.Share.shared) {
+	if m.own == nil && m.usesOwnLane(route) {
 		m.own = m.loader.newLane(m.partition, true)
 	}
 }

@@ -222,3 +222,15 @@ func TestGetOrLoadCachesAndHasItsOwnDeadline(t *testing.T) {
 		n.db.wantBatches(t, "")
 	})
 }
+
+type codeError struct{ code int }
+
+func (*codeError) Error() string   { return "failed" }
+func (e *codeError) Is(error) bool { return e.code == 404 }
+
+func TestAnErrorWhoseMethodPanicsFailsItsCallers(t *testing.T) {
+	withNode(t, loaders.Options{}, func(t *testing.T, n *node) {
+		n.db.before = func(context.Context, []int) error { return (*codeError)(nil) }
+		n.begin(newScope(t), 1).wantError(loaders.ErrPanic)
+	})
+}

@@ -146,7 +146,7 @@ func (l *Loader[K, V]) declareCopy() error {
 		l.copy = func(value V) (V, error) { return plan.Copy(value), nil }
 	case codec != nil:
 		l.copy = func(value V) (V, error) {
-			return await(context.Background(), l.group, l.options.SourceTimeout, func(context.Context) (V, error) {
+			return await(context.Background(), l.group, l.group.config.WriteTimeout, func(context.Context) (V, error) {
 				data, err := codec.Marshal(value)
 				if err != nil {
 					var none V

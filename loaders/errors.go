@@ -89,3 +89,7 @@ func unreachable(err error) bool {
 	_, network := errors.AsType[*net.OpError](err)
 	return network || timedOut(err) || errors.Is(err, ErrUnavailable) || errors.Is(err, io.ErrUnexpectedEOF)
 }
+
+func (l *Loader[K, V]) isNotFound(err error) bool {
+	return err != nil && (errors.Is(err, ErrNotFound) || errors.Is(err, l.source.NotFound))
+}

@@ -1,9 +1,9 @@
 package loaders
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/fanin-go/fanin/internal/dispatch"
@@ -137,7 +137,7 @@ func (l *Loader[K, V]) direct(ctx context.Context, partition string, keys []K, o
 	l.counters.batchLeft(dispatch.Direct, len(keys), 0)
 	info := BatchInfo{Loader: l.name, Stage: StageSource, Keys: len(keys), Reason: dispatch.Direct.String(), Callers: []context.Context{ctx}}
 	outcomes, err := try(l.group, func() ([]outcome[V], error) {
-		return l.readSource(&fetchContext{Context: ctx, partition: partition}, info, partition, keys, own)
+		return l.readSource(&fetchContext{Context: ctx, partition: cmp.Or(partition, Partition(ctx))}, info, partition, keys, own)
 	})
 	if timeout, ok := context.Cause(ctx).(*TimeoutError); ok { //nolint:errorlint // Only our own cause counts.
 		err = timeout
@@ -161,7 +161,7 @@ func (l *Loader[K, V]) direct(ctx context.Context, partition string, keys []K, o
 func (l *Loader[K, V]) readSource(ctx context.Context, info BatchInfo, partition string, keys []K, own *closure[V]) ([]outcome[V], error) {
 	return observe(reqscope.With(ctx, reqscope.InFetch), l.group, info, func(ctx context.Context) ([]outcome[V], error) {
 		if own == nil {
-			return l.callFetch(ctx, partition, keys)
+			return (&matcher[K, V]{Loader: l, partition: partition}).fetch(ctx, keys)
 		}
 		value, err := own.load(ctx)
 		if l.isNotFound(err) {
@@ -169,104 +169,4 @@ func (l *Loader[K, V]) readSource(ctx context.Context, info BatchInfo, partition
 		}
 		return []outcome[V]{{Item: process.Item[V]{Value: value, Found: true}}}, err
 	})
-}
-
-func (l *Loader[K, V]) isNotFound(err error) bool {
-	return err != nil && (errors.Is(err, ErrNotFound) || errors.Is(err, l.source.NotFound))
-}
-
-func (l *Loader[K, V]) callFetch(ctx context.Context, partition string, keys []K) ([]outcome[V], error) {
-	// The fetch gets a copy of the keys, since it may sort them.
-	found, err := l.source.Fetch(ctx, Batch[K]{Keys: slices.Clone(keys), Partition: partition, Canonical: l.respell})
-	failed, perKey := errors.AsType[KeyErrors[K]](err)
-	if err != nil && !perKey {
-		return nil, err
-	}
-	if err := failed.common(keys); err != nil && !l.isNotFound(err) {
-		return nil, err
-	}
-	if found, err = l.respellRows(found); err != nil {
-		return nil, err
-	}
-	outcomes := make([]outcome[V], len(keys))
-	var absent []int
-	matched := 0
-	for i, key := range keys {
-		value, ok := found[key]
-		if ok {
-			matched++
-		}
-		switch err := failed[key]; {
-		case err != nil && !l.isNotFound(err):
-			outcomes[i].err = err
-		case ok && err == nil:
-			outcomes[i].Item, outcomes[i].unshared = process.Item[V]{Value: value, Found: true}, l.source.Unshared
-		default:
-			outcomes[i].Item = l.absent()
-			absent = append(absent, i)
-		}
-	}
-	if matched < len(found) {
-		return nil, l.errorf("the source returned a row whose key nobody asked for; " +
-			"if the database ignores case, padding or the form of a UUID, set Options.Spelling")
-	}
-	if len(absent) > 0 && len(absent) < len(keys) {
-		l.refetchTwins(ctx, partition, keys, found, absent, outcomes)
-	}
-	return outcomes, nil
-}
-
-// refetchTwins asks again for absent keys that differ from a found one only in
-// spelling. If the database ignores that difference, one row answered both,
-// and on their own they give an error and not a silent not-found.
-func (l *Loader[K, V]) refetchTwins(ctx context.Context, partition string, keys []K, found map[K]V, absent []int, outcomes []outcome[V]) {
-	if _, hasText := l.keys.Loose(keys[0]); !hasText {
-		return
-	}
-	rows := make(map[K]bool, len(found))
-	for key := range found {
-		loose, _ := l.keys.Loose(key)
-		rows[loose] = true
-	}
-	var twins []K
-	absent = slices.DeleteFunc(absent, func(i int) bool {
-		loose, _ := l.keys.Loose(keys[i])
-		if rows[loose] {
-			twins = append(twins, keys[i])
-		}
-		return !rows[loose]
-	})
-	if len(twins) == 0 {
-		return
-	}
-	again, err := l.callFetch(ctx, partition, twins)
-	for n, i := range absent {
-		if err != nil {
-			outcomes[i] = outcome[V]{err: err}
-		} else {
-			outcomes[i] = again[n]
-		}
-	}
-}
-
-// respell returns key in its canonical spelling, or unchanged if it has none.
-func (l *Loader[K, V]) respell(key K) K {
-	if canonical, err := l.keys.Canonical(key); err == nil {
-		return canonical
-	}
-	return key
-}
-
-func (l *Loader[K, V]) respellRows(found map[K]V) (map[K]V, error) {
-	if l.options.Spelling == 0 {
-		return found, nil
-	}
-	canonical := make(map[K]V, len(found))
-	for key, value := range found {
-		canonical[l.respell(key)] = value
-	}
-	if len(canonical) < len(found) {
-		return nil, l.errorf("the source returned two rows for one key, in different spellings")
-	}
-	return canonical, nil
 }

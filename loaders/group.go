@@ -43,8 +43,8 @@ type Config struct {
 	// ReadTimeout bounds a read of the store, and a load's wait for the policy
 	// provider. The default is 50 ms.
 	ReadTimeout time.Duration
-	// WriteTimeout bounds a fill, and each 1,000 targets of an invalidation.
-	// The default is 1 s.
+	// WriteTimeout bounds a fill, a copy through a codec, and each 1,000 targets
+	// of an invalidation. The default is 1 s.
 	WriteTimeout time.Duration
 	// MaxExtraFetches caps the fetches that start beside slow ones, beyond the
 	// two that each queue may always run. The default is 128.
@@ -184,7 +184,8 @@ func (g *Group) Close(ctx context.Context) error {
 }
 
 func (g *Group) finishWork() {
-	if g.work.Add(-1) == 0 && g.closed.Load() {
+	// Work may have started between its reaching zero and the start of Close.
+	if g.work.Add(-1) == 0 && g.closed.Load() && g.work.Load() == 0 {
 		g.drainedOnce.Do(func() { close(g.drained) })
 	}
 }

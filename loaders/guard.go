@@ -22,7 +22,9 @@ func guarded[T any](g *Group, fn func() (T, error), finish func(T, error)) {
 		}
 		finish(value, err)
 	}()
-	value, err = fn()
+	if value, err = fn(); err != nil {
+		_ = unreachable(err) // an error's methods are callbacks too, and a typed nil's may panic
+	}
 	returned = true
 }
 
@@ -47,6 +49,10 @@ func bounded[T any](ctx context.Context, g *Group, fn func(context.Context) (T, 
 	expire := func() {
 		var none T
 		finish(none, context.Cause(ctx))
+	}
+	if ctx.Err() != nil {
+		expire()
+		return
 	}
 	stop := context.AfterFunc(ctx, expire)
 	guarded(g, func() (T, error) { return fn(ctx) }, func(value T, err error) {

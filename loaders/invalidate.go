@@ -95,8 +95,7 @@ func (g *Group) invalidateNow(ctx context.Context, targets []cache.Target) error
 		err = fmt.Errorf("fanin: the invalidation did not reach the store, so other instances may serve old data until a retry does: %w", err)
 	}
 	g.process.Drop(targets)
-	scope, _ := reqscope.From(ctx)
-	for ; scope != nil; scope = scope.Parent() {
+	for scope := range reqscope.Enclosing(ctx) {
 		for state := range scope.States() {
 			if memo, ok := state.(scopeMemo); ok && memo.owner() == g {
 				memo.forget(targets)

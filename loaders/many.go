@@ -20,6 +20,10 @@ func (l *Loader[K, V]) LoadMany(ctx context.Context, keys []K) ([]V, []error) {
 	// Only two strides are queued at a time, so that other requests' keys do
 	// not wait behind a hundred batches of this one.
 	stride := l.options.MaxBatch * max(1, 2000/l.options.MaxBatch)
+	if len(many.keys) > stride { // Close must not fall between two strides
+		l.group.work.Add(1)
+		defer l.group.finishWork()
+	}
 	for started := 0; started < len(many.keys); {
 		end := started + min(stride, len(many.keys)-started)
 		many.start(ctx, started, end)

@@ -1,6 +1,7 @@
 package loaders
 
 import (
+	"errors"
 	"maps"
 	"sync"
 	"sync/atomic"
@@ -117,10 +118,9 @@ func (m *memo[K, V]) hit(e entry[K, V], a *answer[K, V]) {
 
 // rememberResult keeps a value or not-found, and no other error. It needs m.mu.
 func (m *memo[K, V]) rememberResult(key K, a *answer[K, V]) {
-	switch a.err { //nolint:errorlint // Only the loader's own not-found counts.
-	case nil:
+	if a.err == nil {
 		m.remember(key, entry[K, V]{value: a.value})
-	case m.loader.notFound:
+	} else if errors.Is(a.err, m.loader.notFound) {
 		m.remember(key, entry[K, V]{call: m.loader.notFoundCall})
 	}
 }

@@ -149,3 +149,20 @@ func TestRampCohortsArePinnedAndOnlyGrow(t *testing.T) {
 		"1111.111111.111111111.11..11111111111111",
 	}})
 }
+
+func TestPrimeLeavesNoOldValueOnceTheMemoIsOff(t *testing.T) {
+	var failure atomic.Pointer[error]
+	failure.Store(new(error))
+	provider := loaders.PolicyFunc(func(context.Context, string, string) (loaders.Policy, error) {
+		return loaders.Policy{}, *failure.Load()
+	})
+	withConfig(t, loaders.Config{Policy: provider}, loaders.Options{}, func(t *testing.T, n *node) {
+		ctx := newScope(t)
+		n.wantIn(ctx, 1, "v1")
+		failure.Store(&errBroken)
+		n.group.RefreshPolicy()
+		n.db.write(1, "v2")
+		n.Prime(ctx, 1, "v2")
+		n.wantIn(ctx, 1, "v2")
+	})
+}

@@ -23,7 +23,13 @@ func (l *Loader[K, V]) prime(ctx context.Context, key K, value V, replace bool) 
 		return
 	}
 	key, err = l.keys.Canonical(key)
-	if p := l.policyFor(ctx, at.partition); err != nil || p.disabled || !p.memo {
+	if err != nil {
+		return
+	}
+	if p := l.policyFor(ctx, at.partition); p.disabled || !p.memo {
+		if replace {
+			l.Clear(ctx, key) // it may have been loaded under another policy
+		}
 		return
 	}
 	m := at.memo

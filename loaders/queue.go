@@ -1,6 +1,7 @@
 package loaders
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -47,7 +48,7 @@ func (q *queue[K, V]) add(f *flight[K, V], more int, opened time.Time) {
 		b = q.newBatch(min(more, options.MaxBatch), opened)
 		q.waiting = append(q.waiting, b)
 		if options.Window > 0 {
-			b.window = time.AfterFunc(options.Window, func() { q.endWindow(b) })
+			q.openWindow(b)
 		}
 	}
 	b.put(f, slot)
@@ -82,7 +83,7 @@ func (q *queue[K, V]) advance() (gathering bool) {
 			q.armOverflow()
 			return false
 		case q.waiting[0].reason == dispatch.Waiting:
-			return q.waiting[0].window == nil
+			return q.waiting[0].endWindow == nil
 		default:
 			q.pop().start(ownSlot)
 		}
@@ -100,11 +101,16 @@ func (q *queue[K, V]) pop() *batch[K, V] {
 	return b
 }
 
-func (q *queue[K, V]) endWindow(b *batch[K, V]) {
-	q.lane.mu.Lock()
-	defer q.lane.mu.Unlock()
-	b.clear(dispatch.Window)
-	q.lane.advance()
+// openWindow holds a batch for the loader's window, or until Close begins.
+func (q *queue[K, V]) openWindow(b *batch[K, V]) {
+	var window context.Context
+	window, b.endWindow = context.WithTimeout(q.lane.loader.group.open, q.lane.loader.options.Window)
+	context.AfterFunc(window, func() {
+		q.lane.mu.Lock()
+		defer q.lane.mu.Unlock()
+		b.clear(dispatch.Window)
+		q.lane.advance()
+	})
 }
 
 // clear lets a batch leave as soon as it has a slot.
@@ -136,7 +142,7 @@ func (q *queue[K, V]) borrow() {
 	}
 	q.overflowDue = time.Time{}
 	for range q.running + q.borrowed {
-		if len(q.waiting) == 0 || q.waiting[0].reason == dispatch.Waiting && q.waiting[0].window != nil || !q.slots.Take(q.borrowed) {
+		if len(q.waiting) == 0 || q.waiting[0].reason == dispatch.Waiting && q.waiting[0].endWindow != nil || !q.slots.Take(q.borrowed) {
 			break
 		}
 		b := q.pop()

@@ -16,6 +16,8 @@ func (b *batch[K, V]) readRedis() {
 	misses := b.flights
 	if err == nil {
 		misses = b.answerHits(entries, time.Since(began))
+	}
+	if misses = ln.endProbes(misses); err == nil {
 		err = b.fence(misses, timeout)
 	}
 

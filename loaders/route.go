@@ -92,6 +92,8 @@ type route struct {
 	process, redis, shadow bool
 	// transaction keeps the call in its scope's own lane.
 	transaction bool
+	// probe ends the call if Redis does not have its value.
+	probe bool
 }
 
 // layered reports whether the key's flight is fenced, and so can be shared.

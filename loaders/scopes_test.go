@@ -150,3 +150,15 @@ func TestMemoHitAllocatesNothing(t *testing.T) {
 		})
 	}
 }
+
+func TestInvalidateReachesTheScopesAroundAClosedOne(t *testing.T) {
+	withNode(t, loaders.Options{}, func(t *testing.T, n *node) {
+		outer := newScope(t)
+		ended, tx := loaders.Begin(outer)
+		wantIs(t, tx.Commit(outer), nil)
+		n.wantIn(outer, 1, "v1")
+		n.db.write(1, "v2")
+		wantIs(t, n.Invalidate(ended, 1), nil)
+		n.wantIn(outer, 1, "v2")
+	})
+}

@@ -182,3 +182,18 @@ func wantText(t *testing.T, err error, text string) {
 		t.Fatalf("got the error %v, want one with %q", err, text)
 	}
 }
+
+func TestAPartitionPassesThroughAPrivateLoader(t *testing.T) {
+	group, partitioned := openGroup(t, loaders.Config{}), loaders.Options{Share: loaders.PartitionBy(tenantOf)}
+	via := func(next func(context.Context, int) (string, error)) loaders.Source[int, string] {
+		return loaders.Func(func(ctx context.Context, ids []int) (map[int]string, error) {
+			value, err := next(ctx, ids[0])
+			return map[int]string{ids[0]: value}, err
+		})
+	}
+	inner := loaders.New(group, "inner", via(func(ctx context.Context, _ int) (string, error) { return loaders.Partition(ctx), nil }), partitioned)
+	middle := loaders.New(group, "middle", via(inner.Load), loaders.Options{})
+	got, err := loaders.New(group, "outer", via(middle.Load), partitioned).Load(asTenant(newScope(t), "a"), 1)
+	wantIs(t, err, nil)
+	wantEqual(t, "partition", got, "a")
+}

@@ -55,7 +55,7 @@ func (t *Transaction) Commit(ctx context.Context) error {
 		}
 	}
 	// Triggers may invalidate in place of the program, and they reach no memo.
-	for scope, _ := reqscope.From(t.outer); scope != nil; scope = scope.Parent() {
+	for scope := range reqscope.Enclosing(t.outer) {
 		scope.Reset()
 	}
 	return errors.Join(errs...)

@@ -7,12 +7,12 @@ package reqscope
 
 import (
 	"context"
+	"iter"
 	"sync/atomic"
 )
 
 // Scope is one request, job, operation or event.
 type Scope struct {
-	parent *Scope
 	closed atomic.Bool
 	states atomic.Pointer[state]
 	// root is the context that Open returned. It lives here so that opening a
@@ -44,8 +44,8 @@ func OpenStream(ctx context.Context) (scoped context.Context, done func()) {
 }
 
 func newScope(ctx context.Context, bits Mode) *Scope {
-	parent, mode := From(ctx)
-	scope := &Scope{parent: parent}
+	_, mode := From(ctx)
+	scope := &Scope{}
 	scope.root = view{Context: ctx, scope: scope, mode: mode&^Streaming | bits}
 	return scope
 }
@@ -63,8 +63,22 @@ func From(ctx context.Context) (*Scope, Mode) {
 	return v.scope, v.mode
 }
 
-// Parent returns the scope in which s was opened, or nil.
-func (s *Scope) Parent() *Scope { return s.parent }
+// Enclosing yields the open scopes around a context, innermost first. It goes
+// on past those that have closed.
+func Enclosing(ctx context.Context) iter.Seq[*Scope] {
+	return func(yield func(*Scope) bool) {
+		for outer := ctx; ; {
+			v, ok := outer.Value(viewKey{}).(*view)
+			if !ok {
+				return
+			}
+			if opened := v.scope != nil && v == &v.scope.root; opened && !v.scope.closed.Load() && !yield(v.scope) {
+				return
+			}
+			outer = v.Context
+		}
+	}
+}
 
 // Reset makes every loader forget what it has loaded in this scope.
 func (s *Scope) Reset() {

@@ -3,6 +3,7 @@ package reqscope_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"testing"
 
@@ -35,7 +36,7 @@ func TestOnlyTheOpenerClosesAScope(t *testing.T) {
 	defer done()
 	_, reusedDone := reqscope.Open(outer)
 	inner, innerDone := reqscope.OpenNew(outer)
-	if scopeOf(inner).Parent() != scopeOf(outer) {
+	if !slices.Equal(slices.Collect(reqscope.Enclosing(reqscope.Disable(inner))), []*reqscope.Scope{scopeOf(inner), scopeOf(outer)}) {
 		t.Error("OpenNew did not make a child scope")
 	}
 	reusedDone()

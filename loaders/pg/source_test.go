@@ -148,7 +148,7 @@ func everyKeyTypeFindsItsRow(t *testing.T, d *database) {
 
 func anyTextIsAKey(t *testing.T, d *database) {
 	keys := []string{"", " ", "NULL", `"`, `\`, `\"`, "a,b", "{a}", "'); --", "$1", "é\n", " padded "}
-	echo := declare(t, pg.One(d.pool, "select 1 as id, key from unnest($1::text[]) key", func(row *thing[string]) string { return row.Key }), cached)
+	echo := declare(t, pg.One(d.pool, "select 1 as id, key from unnest($1::text[]) key -- not key = $1", func(row *thing[string]) string { return row.Key }), cached)
 	_, errs := echo.LoadMany(request(t), keys)
 	equal(t, errs, nil)
 }
@@ -173,6 +173,14 @@ func everySpellingFindsTheRow(t *testing.T, d *database) {
 	byEmail := pg.Many(d.pool, "select id, email as key from things where email = any($1) order by id", func(row *thing[string]) string { return row.Key })
 	got := must(declare(t, byEmail, loaders.Options{Spelling: loaders.FoldCase}).Load(request(t), "oNe@example.com"))
 	equal(t, got, []*thing[string]{{1, "One@Example.com"}, {2, "ONE@example.com"}})
+}
+
+func aMisspelledKeyFailsAlone(t *testing.T, d *database) {
+	byText := pg.One(d.pool, "select id, id::text as key from users where id = any($1)", func(row *thing[string]) string { return row.Key })
+	got, errs := declare(t, byText, cached).LoadMany(request(t), []string{"1", "02", "3", "99999"})
+	equal(t, []int64{got[0].ID, got[2].ID}, []int64{1, 3})
+	mentions(t, errs[1], "use integer keys")
+	wantErr(t, errs[3], loaders.ErrNotFound)
 }
 
 type stamps struct{ Created time.Time }
@@ -249,6 +257,8 @@ func TestWrongDeclarationsNameTheFix(t *testing.T) {
 	}{
 		{pg.One(nil, usersSQL, userID).Check, private, "pool is nil"},
 		{pg.One(pool, " \n", userID).Check, private, "SQL is empty"},
+		{pg.One(pool, "select id, name from users where name=$1", userID).Check, private, "write = any($1)"},
+		{pg.One(pool, "select id, name from users where id IN ( $1 )", userID).Check, private, "write = any($1)"},
 		{pg.One[int64, user](pool, usersSQL, nil).Check, private, "key is nil"},
 		{pg.Many[int64, user](pool, usersSQL, nil).Check, private, "key is nil"},
 		{pg.ManyWithArgs[int64, int64](pool, usersSQL).Check, private, "int64 is none"},

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -21,9 +22,17 @@ type statement[K comparable, Row any] struct {
 	positional bool // rows name their key by its position
 }
 
+// scalarKey finds "= $1" and "in ($1)", which on a text column would compare
+// with the array's spelling, and silently find nothing.
+var (
+	scalarKey = regexp.MustCompile(`(?i)([^:]=|\bin\s*\()\s*\$1\b`)
+	notCode   = regexp.MustCompile(`'[^']*'|"[^"]*"|--.*|(?s:/\*.*?\*/)`)
+)
+
 func newStatement[K comparable, Row any](db *pgxpool.Pool, sql string, positional bool, options []Option) *reader[K, Row] {
 	r := newReader[K, Row](db, options)
 	r.require(strings.TrimSpace(sql) != "", "the SQL is empty")
+	r.require(!scalarKey.MatchString(notCode.ReplaceAllString(sql, " ")), "$1 is an array of keys; write = any($1)")
 	r.require(reflect.TypeFor[Row]().Kind() == reflect.Struct, fmt.Sprintf("rows scan into structs, and %v is none", reflect.TypeFor[Row]()))
 	if r.invalid == nil {
 		r.fingerprint = fmt.Sprintf("%q %t %t %q", sql, positional, r.tenancy.bind, r.tenancy.settings)
@@ -122,7 +131,7 @@ func (s *statement[K, Row]) targets(rows pgx.Rows, position *int64) (*Row, []any
 	}
 	scratch, err := pgx.RowToAddrOfStructByName[Row](probe)
 	if err != nil {
-		return nil, nil, fmt.Errorf(`the columns do not match %v (tag a field without a column db:"-"): %w`, reflect.TypeFor[Row](), err)
+		return nil, nil, fmt.Errorf(`the columns do not match %v (each column needs a field, and each field a column or the tag db:"-"): %w`, reflect.TypeFor[Row](), err)
 	}
 	if at >= 0 {
 		probe.targets = slices.Insert(probe.targets, at, any(position))

@@ -41,6 +41,7 @@ func TestEveryMode(t *testing.T) {
 		{"a value is the same from every layer", aValueIsTheSameFromEveryLayer},
 		{"a late failure caches nothing", aLateFailureCachesNothing},
 		{"a bad key fails alone", aBadKeyFailsAlone},
+		{"a misspelled key fails alone", aMisspelledKeyFailsAlone},
 		{"a bad key spares other requests", aBadKeySparesOtherRequests},
 		{"a broken statement is not searched for long", aBrokenStatementIsNotSearchedForLong},
 		{"generated queries plug in", generatedQueriesPlugIn},

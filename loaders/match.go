@@ -1,0 +1,135 @@
+package loaders
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/fanin-go/fanin/internal/process"
+)
+
+// matcher calls the source for one batch, and matches its rows to the keys.
+type matcher[K comparable, V any] struct {
+	*Loader[K, V]
+	partition string
+	halvings  int
+}
+
+// maxHalvings lets a few keys in a full batch be found out, and bounds the cost
+// of a source that answers all of them wrongly.
+const maxHalvings = 32
+
+func (l *matcher[K, V]) fetch(ctx context.Context, keys []K) ([]outcome[V], error) {
+	// The fetch gets a copy of the keys, since it may sort them.
+	found, err := l.source.Fetch(ctx, Batch[K]{Keys: slices.Clone(keys), Partition: l.partition, Canonical: l.respell})
+	failed, perKey := errors.AsType[KeyErrors[K]](err)
+	if err != nil && !perKey {
+		return nil, err
+	}
+	if err := failed.common(keys); err != nil && !l.isNotFound(err) {
+		return nil, err
+	}
+	if found, err = l.respellRows(found); err != nil {
+		return nil, err
+	}
+	outcomes := make([]outcome[V], len(keys))
+	var absent []int
+	matched := 0
+	for i, key := range keys {
+		value, ok := found[key]
+		if ok {
+			matched++
+		}
+		switch err := failed[key]; {
+		case err != nil && !l.isNotFound(err):
+			outcomes[i].err = err
+		case ok && err == nil:
+			outcomes[i].Item, outcomes[i].unshared = process.Item[V]{Value: value, Found: true}, l.source.Unshared
+		default:
+			outcomes[i].Item = l.absent()
+			absent = append(absent, i)
+		}
+	}
+	if matched < len(found) {
+		return l.isolateStrays(ctx, keys)
+	}
+	if len(absent) > 0 && len(absent) < len(keys) {
+		l.refetchTwins(ctx, keys, found, absent, outcomes)
+	}
+	return outcomes, nil
+}
+
+// isolateStrays halves keys that brought a row that nobody asked for, so that
+// one misspelled key, such as "04" for an integer column, fails alone.
+func (l *matcher[K, V]) isolateStrays(ctx context.Context, keys []K) ([]outcome[V], error) {
+	err := l.errorf("the source returned a row whose key nobody asked for; if the database ignores case, " +
+		"padding or the form of a UUID, set Options.Spelling, and for an integer column use integer keys")
+	switch {
+	case len(keys) == 1:
+		return []outcome[V]{{err: err}}, nil
+	case l.halvings == maxHalvings:
+		return nil, err
+	}
+	l.halvings++
+	first, err := l.fetch(ctx, keys[:len(keys)/2])
+	if err != nil {
+		return nil, err
+	}
+	second, err := l.fetch(ctx, keys[len(keys)/2:])
+	return append(first, second...), err
+}
+
+// refetchTwins asks again for absent keys that differ from a found one only in
+// spelling. If the database ignores that difference, one row answered both,
+// and on their own they give an error and not a silent not-found.
+func (l *matcher[K, V]) refetchTwins(ctx context.Context, keys []K, found map[K]V, absent []int, outcomes []outcome[V]) {
+	if _, hasText := l.keys.Loose(keys[0]); !hasText {
+		return
+	}
+	rows := make(map[K]bool, len(found))
+	for key := range found {
+		loose, _ := l.keys.Loose(key)
+		rows[loose] = true
+	}
+	var twins []K
+	absent = slices.DeleteFunc(absent, func(i int) bool {
+		loose, _ := l.keys.Loose(keys[i])
+		if rows[loose] {
+			twins = append(twins, keys[i])
+		}
+		return !rows[loose]
+	})
+	if len(twins) == 0 {
+		return
+	}
+	again, err := l.fetch(ctx, twins)
+	for n, i := range absent {
+		if err != nil {
+			outcomes[i] = outcome[V]{err: err}
+		} else {
+			outcomes[i] = again[n]
+		}
+	}
+}
+
+// respell returns key in its canonical spelling, or unchanged if it has none.
+func (l *Loader[K, V]) respell(key K) K {
+	if canonical, err := l.keys.Canonical(key); err == nil {
+		return canonical
+	}
+	return key
+}
+
+func (l *Loader[K, V]) respellRows(found map[K]V) (map[K]V, error) {
+	if l.options.Spelling == 0 {
+		return found, nil
+	}
+	canonical := make(map[K]V, len(found))
+	for key, value := range found {
+		canonical[l.respell(key)] = value
+	}
+	if len(canonical) < len(found) {
+		return nil, l.errorf("the source returned two rows for one key, in different spellings")
+	}
+	return canonical, nil
+}
