@@ -40,6 +40,8 @@ const (
 	maxLull  = 500 * time.Microsecond
 	// limit is how long a wave waits while keys keep coming.
 	limit = time.Millisecond
+	// crowded is how long the pacer stays awake while others wait for a core.
+	crowded = 300 * time.Microsecond
 	// sampleEvery spares the scheduler's lock, which each sample takes.
 	sampleEvery = 2 * time.Microsecond
 	// maxRounds ends the wait where the clock stands still, as in a synctest bubble.
@@ -94,7 +96,7 @@ func (p *Pacer) Watch(wave Wave) {
 }
 
 func (p *Pacer) run() {
-	for p.adopt() {
+	for began := time.Now(); p.adopt(); {
 		runnable, running := p.schedulerLoad()
 		now := time.Now()
 		for i := range p.watches {
@@ -106,20 +108,28 @@ func (p *Pacer) run() {
 		}
 		p.watches = slices.DeleteFunc(p.watches, func(w watch) bool { return w.wave == nil })
 		if len(p.watches) > 0 {
-			pause(runnable, now)
+			pause(runnable, now.Sub(began), now)
 		}
 	}
 }
 
-// pause yields only if there is something to yield to, because yielding wakes
-// an idle core, which then counts as running.
-func pause(runnable uint64, sampled time.Time) {
-	if runnable > 0 {
+// pause lets time pass between two samples.
+//
+// A sleep can take a millisecond if the process falls idle, so the pacer stays
+// awake at first. It yields only if there is something to yield to, because
+// yielding wakes an idle core, which then counts as running. But awake it keeps
+// its core from stealing work and polling the network, so once it has watched
+// for long, it sleeps. A process that is that busy fires its timers on time.
+func pause(runnable uint64, watched time.Duration, sampled time.Time) {
+	switch {
+	case watched > limit, watched > crowded && runnable > 0:
+		time.Sleep(sampleEvery)
+	case runnable > 0:
 		runtime.Gosched()
-		return
-	}
-	for spent := time.Since(sampled); spent > 0 && spent < sampleEvery; {
-		spent = time.Since(sampled)
+	default:
+		for spent := time.Since(sampled); spent > 0 && spent < sampleEvery; {
+			spent = time.Since(sampled)
+		}
 	}
 }
 
