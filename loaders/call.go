@@ -60,9 +60,6 @@ func (m *memo[K, V]) newCall(ctx context.Context, at *place[K, V], key K, route 
 		c.done = make(chan struct{})
 	}
 	a.call, a.done = c, c.done
-	if route.join {
-		m.remember(key, entry[K, V]{call: c})
-	}
 	if m.own == nil && m.usesOwnLane(route) {
 		m.own = m.loader.newLane(m.partition, true)
 	}

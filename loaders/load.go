@@ -112,7 +112,9 @@ func (l *Loader[K, V]) lookUp(ctx context.Context, at *place[K, V], key K, a *an
 			return false
 		}
 	}
-	m.newCall(ctx, at, key, route, a)
+	if m.newCall(ctx, at, key, route, a); route.join {
+		m.remember(key, entry[K, V]{call: a.call})
+	}
 	return true
 }
 

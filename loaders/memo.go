@@ -153,7 +153,10 @@ const (
 )
 
 // grow makes the map. Once that is no longer small, it goes straight to the
-// size that the loader's last large memo reached.
+// size that the loader's last large memo reached. Inlined, it would triple the
+// frame of remember: see [Loader.start].
+//
+//go:noinline
 func (m *memo[K, V]) grow() {
 	if m.entries == nil {
 		m.entries = map[K]entry[K, V]{}
