@@ -82,6 +82,7 @@ type stack struct {
 type setUp struct {
 	caching     caching
 	partitioned bool
+	private     bool
 	observer    loaders.Observer
 }
 
@@ -122,8 +123,11 @@ func (r *rig) newGroup(config loaders.Config) (*loaders.Group, error) {
 // options sets only what has no default: who shares, and the TTLs.
 func (s *stack) options() loaders.Options {
 	o := loaders.Options{Share: loaders.Public, Version: "1"}
-	if s.partitioned {
+	switch {
+	case s.partitioned:
 		o.Share = loaders.PartitionBy(func(ctx context.Context) (string, error) { return tenant(ctx), nil })
+	case s.private:
+		o.Share = loaders.Sharing{}
 	}
 	switch s.caching {
 	case warm:

@@ -30,6 +30,7 @@ type traffic struct {
 	zipf    bool
 	writes  float64
 	tenants bool
+	private bool
 
 	schema generated
 	work   func(id int64)
@@ -93,7 +94,7 @@ func (t traffic) contenders(r *rig) ([]measure.Contender, error) {
 	r.onClose(driver.Close)
 	play := &script{driver, requests, make([]uint64, len(requests))}
 
-	with := setUp{caching: t.caching, partitioned: t.tenants}
+	with := setUp{caching: t.caching, partitioned: t.tenants, private: t.private}
 	var seen *telemetry
 	if t.observed {
 		seen = newTelemetry(r)

@@ -117,6 +117,7 @@ func untunedWorkloads() []workload {
 	add("zipf-1", "Zipf keys and 1% writes", traffic{zipf: true, writes: 0.01}, conditions{}, warmCrowded)
 	add("zipf-10", "Zipf keys and 10% writes", traffic{zipf: true, writes: 0.1}, conditions{}, warmCrowded)
 	add("partitions", "1,000 partitions", traffic{tenants: true}, conditions{}, crowded, warmCrowded)
+	add("private", "Private loaders, which share no batch between requests", traffic{private: true}, conditions{}, alone, crowded)
 	add("rest", "A plain handler with one goroutine for each id", traffic{page: restPage}, conditions{}, alone, shape{uncached, wide, crowd})
 	add("bridge", "Through the dataloader v7 bridge", traffic{approaches: through(viaBridge)}, conditions{}, alone, crowded)
 	add("get-or-load", "GetOrLoad at every call site", traffic{approaches: through(viaGetOrLoad)}, conditions{}, shape{uncached, narrow, 1}, warmAlone)
