@@ -108,6 +108,7 @@ func untunedWorkloads() []workload {
 	}
 	add("busy-hog", "Another goroutine computes without a pause", traffic{}, conditions{hogs: 1}, alone, warmAlone)
 	add("busy-tasks", "Every core runs other tasks of 50 µs", traffic{}, conditions{tasks: true}, alone, warmAlone)
+	add("busy-delay", "Those tasks, and 1 ms more for each round trip", traffic{}, conditions{tasks: true, delayed: true}, alone, warmAlone)
 	add("list", "A list of 1,000 posts", traffic{}, conditions{}, shape{uncached, 1000, 1})
 	add("deep", "Eight levels", traffic{page: deepPage}, conditions{}, alone, crowded)
 	add("compute", "Resolvers compute for up to 100 µs before they load", traffic{work: computes}, conditions{}, alone)
