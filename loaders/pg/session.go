@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync/atomic"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -116,13 +117,18 @@ func (s *session) load(ctx context.Context, t tenancy, partition string, read fu
 	defer s.unlock()
 
 	// Cancelling a statement destroys its connection. A caller that merely lost
-	// interest must not take the transaction with it; a deadline may.
+	// interest must not take the transaction with it; its deadline may, even
+	// after it has gone.
 	running, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(s.interrupted, cancel)()
 	defer context.AfterFunc(ctx, func() {
-		if errors.Is(context.Cause(ctx), context.DeadlineExceeded) {
-			cancel()
+		if deadline, ok := ctx.Deadline(); ok {
+			select {
+			case <-time.After(time.Until(deadline)):
+				cancel()
+			case <-running.Done():
+			}
 		}
 	})()
 

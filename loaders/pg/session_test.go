@@ -1,0 +1,43 @@
+package pg_test
+
+import (
+	"context"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/fanin-go/fanin/internal/servers/servertest"
+	"github.com/fanin-go/fanin/loaders"
+	"github.com/fanin-go/fanin/loaders/pg"
+)
+
+// blockedUsers returns a source whose statement waits for a lock until the test
+// ends, and a function that returns once it is waiting.
+func blockedUsers(t *testing.T, d *database) (source loaders.Source[int64, *user], blocked func()) {
+	gate := must(d.owner.Begin(t.Context()))
+	t.Cleanup(func() { _ = gate.Rollback(context.Background()) })
+	exec(t, gate, "select pg_advisory_xact_lock(1)")
+	source = pg.One(d.pool, "select id, name from users, pg_advisory_xact_lock(1) where id = any($1)", userID)
+	return source, func() {
+		servertest.Eventually(t, "the load to block", func() bool {
+			return must(d.owner.Exec(t.Context(), "select from pg_locks where not granted")).RowsAffected() > 0
+		})
+	}
+}
+
+func TestAnAbandonedLoadKeepsItsDeadline(t *testing.T) {
+	d := newDatabase(t)
+	source, blocked := blockedUsers(t, d)
+	ctx, tx := pg.Attach(request(t), d.pool, must(d.pool.Begin(t.Context())))
+	defer func() { _ = tx.Rollback(ctx) }()
+
+	fetch, abandon := context.WithTimeout(ctx, time.Second)
+	var load sync.WaitGroup
+	load.Go(func() { _, _ = source.Fetch(fetch, batchOf[int64](1)) })
+	blocked()
+	abandon()
+	if _, err := tx.Exec(ctx, "select 1"); ctx.Err() != nil {
+		t.Fatalf("the load still has the connection: %v", err)
+	}
+	load.Wait()
+}
