@@ -22,6 +22,8 @@ func newFunction[K comparable, Row any](db *pgxpool.Pool, query func(context.Con
 		// transaction, so it gets a session in which those take turns.
 		lend := func(ctx context.Context, tx pgx.Tx) error {
 			ctx, lent := newSession(ctx, db, tx)
+			// Those loads outlast a cancellation, but must not outlast this fetch.
+			defer context.AfterFunc(ctx, lent.interrupt)()
 			defer lent.end()
 			return call(ctx, share(lent, tx))
 		}

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/fanin-go/fanin/internal/servers/servertest"
 	"github.com/fanin-go/fanin/loaders"
 	"github.com/fanin-go/fanin/loaders/pg"
@@ -40,4 +42,29 @@ func TestAnAbandonedLoadKeepsItsDeadline(t *testing.T) {
 		t.Fatalf("the load still has the connection: %v", err)
 	}
 	load.Wait()
+}
+
+func TestARollbackInterruptsALoadInsideAFunction(t *testing.T) {
+	d := newDatabase(t)
+	source, blocked := blockedUsers(t, d)
+	inner := declare(t, source, loaders.Options{})
+	outer := declare(t, pg.OneFunc(d.pool, func(ctx context.Context, _ pg.Conn, ids []int64) ([]user, error) {
+		_, err := inner.Load(ctx, ids[0])
+		return nil, err
+	}, userID), loaders.Options{SourceTimeout: loaders.NoTimeout})
+
+	ctx, ended := request(t), make(chan error, 1)
+	go func() {
+		ended <- pg.InTx(ctx, d.pool, func(ctx context.Context, _ pgx.Tx) error {
+			outer.LoadThunk(ctx, 1)
+			blocked()
+			return errAbandon
+		})
+	}()
+	select {
+	case err := <-ended:
+		wantErr(t, err, errAbandon)
+	case <-ctx.Done():
+		t.Fatal("the rollback is still waiting for the load")
+	}
 }
