@@ -3,7 +3,9 @@ package loaders
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/fanin-go/fanin/cache"
 	"github.com/fanin-go/fanin/reqscope"
@@ -17,9 +19,11 @@ type Transaction struct {
 	savepoint  bool
 	closeScope func()
 
-	mu    sync.Mutex // guards ended and held
-	ended bool
+	mu    sync.Mutex  // guards the fields below
+	ended atomic.Bool // also read by the parent, which must not take mu
 	held  map[*Group][]cache.Target
+	// savepoints has those that may still be open. They commit with it, as in SQL.
+	savepoints []*Transaction
 }
 
 type transactionKey struct{}
@@ -30,7 +34,22 @@ type transactionKey struct{}
 func Begin(ctx context.Context) (context.Context, *Transaction) {
 	inner, t := BeginIndependent(ctx)
 	t.savepoint = true
+	t.parent.adopt(t)
 	return inner, t
+}
+
+// adopt gives a savepoint to the innermost transaction that is still open.
+func (t *Transaction) adopt(savepoint *Transaction) {
+	if t == nil {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.ended.Load() {
+		t.parent.adopt(savepoint)
+		return
+	}
+	t.savepoints = append(slices.DeleteFunc(t.savepoints, func(s *Transaction) bool { return s.ended.Load() }), savepoint)
 }
 
 // BeginIndependent is like [Begin], for a transaction that commits on its own
@@ -49,7 +68,11 @@ func BeginIndependent(ctx context.Context) (context.Context, *Transaction) {
 // Call it after the database's commit, also when that one's outcome is unknown.
 func (t *Transaction) Commit(ctx context.Context) error {
 	var errs []error
-	for g, targets := range t.end() {
+	all, savepoints := t.end()
+	for _, savepoint := range savepoints {
+		errs = append(errs, savepoint.Commit(ctx))
+	}
+	for g, targets := range all {
 		if held := t.parent.hold(g, targets); !held || !t.savepoint {
 			errs = append(errs, g.invalidateNow(ctx, targets))
 		}
@@ -63,20 +86,25 @@ func (t *Transaction) Commit(ctx context.Context) error {
 
 // Rollback forgets the held invalidations. After Commit it does nothing.
 func (t *Transaction) Rollback() {
-	for g, targets := range t.end() {
+	all, savepoints := t.end()
+	for _, savepoint := range savepoints {
+		t.parent.adopt(savepoint) // it may be on another database, and still stand
+	}
+	for g, targets := range all {
 		if !t.savepoint {
 			t.parent.hold(g, targets)
 		}
 	}
 }
 
-func (t *Transaction) end() map[*Group][]cache.Target {
+func (t *Transaction) end() (map[*Group][]cache.Target, []*Transaction) {
 	t.closeScope()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	held := t.held
-	t.ended, t.held = true, nil
-	return held
+	held, savepoints := t.held, t.savepoints
+	t.held, t.savepoints = nil, nil
+	t.ended.Store(true)
+	return held, savepoints
 }
 
 // hold gives targets to the innermost transaction that is still open, if any.
@@ -86,7 +114,7 @@ func (t *Transaction) hold(g *Group, targets []cache.Target) bool {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.ended {
+	if t.ended.Load() {
 		// An independent transaction's writes are visible now.
 		return t.parent.hold(g, targets) && t.savepoint
 	}

@@ -350,3 +350,19 @@ func TestADeadlineEndsALoadInATransaction(t *testing.T) {
 	}), context.DeadlineExceeded)
 	servertest.Eventually(t, "the connection to be released", func() bool { return d.pool.Stat().AcquiredConns() == 0 })
 }
+
+func TestASavepointThatIsLeftOpenEndsWithItsTransaction(t *testing.T) {
+	d := newDatabase(t)
+	users := cachedUsers(t, d.pool)
+	wantName(request(t), t, users, 1, "user 1")
+	for _, outcome := range []error{errAbandon, nil} {
+		wantErr(t, pg.InTx(request(t), d.pool, func(ctx context.Context, tx pgx.Tx) error {
+			for range 2 {
+				ctx, tx = pg.Attach(ctx, d.pool, must(tx.Begin(ctx)))
+			}
+			rename(ctx, t, tx, users, 1, "renamed")
+			return outcome
+		}), outcome)
+		equal(t, d.reloads(t, users, 1), outcome == nil)
+	}
+}
