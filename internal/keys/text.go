@@ -1,6 +1,7 @@
 package keys
 
 import (
+	"database/sql/driver"
 	"fmt"
 	"reflect"
 	"strconv"
@@ -80,6 +81,9 @@ func (id ID) Parse(parts []string) (string, error) {
 	}
 	var text []byte
 	for i, part := range parts {
+		if id.translated(i) {
+			return "", fmt.Errorf("part %d is a %v, whose Value method may give the database other text than the key's", i+1, id.Types[i])
+		}
 		canonical, err := id.parsePart(id.classes[i], part)
 		if err != nil {
 			return "", fmt.Errorf("part %d is not a valid %v", i+1, id.Types[i])
@@ -90,6 +94,13 @@ func (id ID) Parse(parts []string) (string, error) {
 		text = appendEscaped(text, canonical)
 	}
 	return string(text), nil
+}
+
+// translated reports a part whose type has its own idea of its SQL value. The
+// Value methods of UUIDs and nullable wrappers give what they hold.
+func (id ID) translated(part int) bool {
+	t := id.Types[part]
+	return id.classes[part] != UUID && t.Kind() != reflect.Struct && reflect.PointerTo(t).Implements(reflect.TypeFor[driver.Valuer]())
 }
 
 func (id ID) parsePart(class Class, part string) (string, error) {

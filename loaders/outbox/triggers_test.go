@@ -2,6 +2,7 @@ package outbox_test
 
 import (
 	"context"
+	"database/sql/driver"
 	"strings"
 	"testing"
 
@@ -68,6 +69,17 @@ func TestIDsTakeTheKindsSpelling(t *testing.T) {
 	invalidates("insert into things values ('One@Example.com', 'ab', 'A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11')",
 		"code ab", "email one@example.com", "uid a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11")
 	invalidates("insert into things values ('A,b', null, 'no uuid', true)", `email a\,b`, "every uid", "every undeclared", `pair A\,b,true`)
+}
+
+// publicID is "usr_7" in the program, and 7 in the database.
+type publicID string
+
+func (id publicID) Value() (driver.Value, error) { return strings.TrimPrefix(string(id), "usr_"), nil }
+
+func TestAnIDWithAValueMethodInvalidatesItsKind(t *testing.T) {
+	s := newSite(t, usersTable, outbox.Config{Rules: []outbox.Rule{{Table: "users", Columns: []string{"id"}, Kind: "account"}}})
+	invalidates := s.watch(func(g *loaders.Group) { declareKind[publicID](g, "account", loaders.Options{}) })
+	invalidates("delete from users where id = 7", "every account")
 }
 
 func TestPartitionedAndInheritedTablesAreCovered(t *testing.T) {
