@@ -54,7 +54,9 @@ func (l *matcher[K, V]) fetch(ctx context.Context, keys []K) ([]outcome[V], erro
 		return l.isolateStrays(ctx, keys)
 	}
 	if len(absent) > 0 && len(absent) < len(keys) {
-		l.refetchTwins(ctx, keys, found, absent, outcomes)
+		if err := l.refetchTwins(ctx, keys, found, absent, outcomes); err != nil {
+			return nil, err
+		}
 	}
 	return outcomes, nil
 }
@@ -82,9 +84,9 @@ func (l *matcher[K, V]) isolateStrays(ctx context.Context, keys []K) ([]outcome[
 // refetchTwins asks again for absent keys that differ from a found one only in
 // spelling. If the database ignores that difference, one row answered both,
 // and on their own they give an error and not a silent not-found.
-func (l *matcher[K, V]) refetchTwins(ctx context.Context, keys []K, found map[K]V, absent []int, outcomes []outcome[V]) {
+func (l *matcher[K, V]) refetchTwins(ctx context.Context, keys []K, found map[K]V, absent []int, outcomes []outcome[V]) error {
 	if _, hasText := l.keys.Loose(keys[0]); !hasText {
-		return
+		return nil
 	}
 	rows := make(map[K]bool, len(found))
 	for key := range found {
@@ -100,16 +102,16 @@ func (l *matcher[K, V]) refetchTwins(ctx context.Context, keys []K, found map[K]
 		return !rows[loose]
 	})
 	if len(twins) == 0 {
-		return
+		return nil
 	}
 	again, err := l.fetch(ctx, twins)
-	for n, i := range absent {
-		if err != nil {
-			outcomes[i] = outcome[V]{err: err}
-		} else {
-			outcomes[i] = again[n]
-		}
+	if err != nil {
+		return err // as the batch's, since another scope's key may be the cause
 	}
+	for n, i := range absent {
+		outcomes[i] = again[n]
+	}
+	return nil
 }
 
 // respell returns key in its canonical spelling, or unchanged if it has none.

@@ -1,0 +1,31 @@
+package loaders_test
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/fanin-go/fanin/loaders"
+)
+
+func TestOneRequestsMisspellingsDoNotFailAnother(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := loaders.New(openGroup(t, loaders.Config{}), "code", loaders.Func(func(_ context.Context, codes []string) (map[string]int, error) {
+			found := map[string]int{}
+			for _, code := range codes {
+				if strings.TrimRight(code, " ") == "abc" {
+					found["abc"] = 1
+				}
+			}
+			return found, nil
+		}), loaders.Options{Share: loaders.Public, Window: batchWindow})
+		var padded []string
+		for n := range 50 {
+			padded = append(padded, "abc"+strings.Repeat(" ", n))
+		}
+		l.LoadManyThunk(newScope(t), padded)
+		_, err := l.Load(newScope(t), "a-b-c")
+		wantIs(t, err, loaders.ErrNotFound)
+	})
+}
