@@ -40,6 +40,9 @@ func (l *matcher[K, V]) fetch(ctx context.Context, keys []K) ([]outcome[V], erro
 		if ok {
 			matched++
 		}
+		if _, ok := failed[key]; ok {
+			matched++
+		}
 		switch err := failed[key]; {
 		case err != nil && !l.isNotFound(err):
 			outcomes[i].err = err
@@ -50,7 +53,7 @@ func (l *matcher[K, V]) fetch(ctx context.Context, keys []K) ([]outcome[V], erro
 			absent = append(absent, i)
 		}
 	}
-	if matched < len(found) {
+	if matched < len(found)+len(failed) {
 		return l.isolateStrays(ctx, keys)
 	}
 	if len(absent) > 0 && len(absent) < len(keys) {

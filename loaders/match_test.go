@@ -2,6 +2,7 @@ package loaders_test
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -28,4 +29,13 @@ func TestOneRequestsMisspellingsDoNotFailAnother(t *testing.T) {
 		_, err := l.Load(newScope(t), "a-b-c")
 		wantIs(t, err, loaders.ErrNotFound)
 	})
+}
+
+func TestAnErrorUnderAnotherSpellingIsNotAnAbsence(t *testing.T) {
+	l := loaders.New(openGroup(t, loaders.Config{}), "code", loaders.Func(func(context.Context, []string) (map[string]int, error) {
+		return nil, loaders.KeyErrors[string]{"abc": errBroken} // as pg.One reports two rows
+	}), loaders.Options{})
+	if _, err := l.Load(newScope(t), "ABC"); !strings.Contains(fmt.Sprint(err), "set Options.Spelling") {
+		t.Fatalf("got the error %v", err)
+	}
 }
