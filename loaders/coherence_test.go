@@ -179,3 +179,25 @@ func TestRedisOutageCostsOnlySpeed(t *testing.T) {
 		})
 	}
 }
+
+func TestMaxStalenessOnRedisDelaysOnlyOthersInvalidations(t *testing.T) {
+	client := redisClient(t, servertest.Redis(t).Addr)
+	writer, _ := twoNodes(t, client, bothLayers)
+	reader := func(maxStaleness time.Duration) *node {
+		config := patientConfig
+		config.MaxStaleness = maxStaleness
+		n := startNode(t, writer.db, redisstore.New(client), config, processOnly)
+		n.want(1, "v1")
+		return n
+	}
+	lax, strict := reader(time.Hour), reader(50*time.Millisecond)
+	writer.update(1, "v2")
+	lax.want(1, "v1")
+	wantEqual(t, "catch-ups", lax.store.CatchUps.Calls(), 1)
+	servertest.Eventually(t, "the staleness to pass", func() bool {
+		value, _ := strict.Load(newScope(t), 1)
+		return value == "v2"
+	})
+	lax.update(1, "v3")
+	lax.want(1, "v3")
+}
