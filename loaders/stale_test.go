@@ -92,3 +92,62 @@ func TestNoPredicateAllowsAStaleValueForARefusal(t *testing.T) {
 		})
 	}
 }
+
+func TestNoPredicateAllowsAStaleValueForNotFoundOrABadKey(t *testing.T) {
+	for _, err := range []error{loaders.ErrNotFound, loaders.ErrBadKey} {
+		withExpired(t, loaders.Options{StaleFor: time.Hour, StaleIf: func(error) bool { return true }}, func(t *testing.T, n *node) {
+			n.db.Fail(err)
+			n.begin(newScope(t), 1).wantError(err)
+		})
+	}
+}
+
+func TestValueThatGrowsTooOldDuringTheFetchIsNotServed(t *testing.T) {
+	withExpired(t, loaders.Options{StaleFor: 90 * time.Second}, func(_ *testing.T, n *node) {
+		load, _ := n.hold(1)
+		load.wantError(context.DeadlineExceeded)
+	})
+}
+
+func TestNoStaleValueWhileTheLogCannotBeRead(t *testing.T) {
+	withExpired(t, loaders.Options{StaleFor: time.Hour}, func(_ *testing.T, n *node) {
+		load, _ := n.hold(1)
+		n.store.CatchUps.Fail(errBroken)
+		load.wantError(context.DeadlineExceeded)
+	})
+}
+
+// hurry returns a context that ends in a second.
+func hurry(scope context.Context, t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(scope, time.Second)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+var hurried = loaders.Options{StaleFor: time.Hour, StaleBeforeDeadline: 100 * time.Millisecond}
+
+func TestHurriedCallerGetsNoStaleValueByDefault(t *testing.T) {
+	withExpired(t, loaders.Options{StaleFor: time.Hour}, func(t *testing.T, n *node) {
+		n.hold(1)
+		n.begin(hurry(newScope(t), t), 1).wantError(context.DeadlineExceeded)
+	})
+}
+
+func TestHurriedCallerGetsNoInvalidatedValue(t *testing.T) {
+	withExpired(t, hurried, func(t *testing.T, n *node) {
+		n.hold(1)
+		load := n.begin(hurry(newScope(t), t), 1)
+		n.peer(bothLayers).update(1, "v3")
+		load.wantError(context.DeadlineExceeded)
+	})
+}
+
+func TestHurriedCallersStaleValueIsRememberedAndReported(t *testing.T) {
+	withExpired(t, hurried, func(t *testing.T, n *node) {
+		n.hold(1)
+		scope := newScope(t)
+		n.wantIn(hurry(scope, t), 1, "v1")
+		n.wantIn(scope, 1, "v1")
+		wantEqual(t, "usage", n.group.Usage(scope), []loaders.Usage{{Loader: "user", Loads: 2, MemoHits: 1, Stale: 1}})
+	})
+}
