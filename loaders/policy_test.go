@@ -94,6 +94,21 @@ func TestBadProviderLeavesLoadsUncachedButBatched(t *testing.T) {
 	}
 }
 
+func TestASlowProviderIsCountedOnlyWhenALoadMissesIt(t *testing.T) {
+	slow := loaders.PolicyFunc(func(context.Context, string, string) (loaders.Policy, error) {
+		time.Sleep(200 * time.Millisecond)
+		return loaders.Policy{}, nil
+	})
+	withConfig(t, loaders.Config{Policy: slow}, processOnly, func(t *testing.T, n *node) {
+		for range 10 {
+			n.want(1, "v1")
+			elapse(300 * time.Millisecond)
+		}
+		n.db.wantBatches(t, "[1] [1]")
+		wantEqual(t, "errors", n.stats().Errors.Policy, 1)
+	})
+}
+
 func TestPolicyChangeLeavesAFlightAlone(t *testing.T) {
 	withDial(t, bothLayers, func(t *testing.T, n *node, d *dial) {
 		leader, gate := n.hold(1)

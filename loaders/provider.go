@@ -25,6 +25,8 @@ const (
 type policyState struct {
 	partition string
 	answer    atomic.Pointer[policyAnswer]
+	// missed is set when a load has stopped waiting for the running look-up.
+	missed atomic.Bool
 
 	mu sync.Mutex // guards lookup
 	// lookup ends when loads should stop waiting for the running look-up.
@@ -66,6 +68,7 @@ func (l *Loader[K, V]) providedPolicy(ctx context.Context, partition string) *po
 			}
 		}
 		if waits == 2 {
+			state.missed.Store(true)
 			return l.uncached
 		}
 		select {
@@ -118,8 +121,13 @@ func (l *Loader[K, V]) lookUpPolicy(state *policyState, answered func()) {
 		}
 		return l.overlay(*l.declared, overlay)
 	}, func(p *policy, err error) {
+		missed := state.missed.Swap(false)
 		if err != nil {
 			p, answer.failed = l.uncached, true
+		} else if missed && time.Since(answer.asked) >= g.config.ReadTimeout {
+			err = errors.New("the provider took longer than Config.ReadTimeout")
+		}
+		if err != nil {
 			l.counters.policyErrors.Add(1)
 			g.logger.Warn("fanin: no usable policy; loads run uncached", "loader", l.name, "error", err)
 		}
