@@ -25,9 +25,10 @@ type program struct {
 	printed map[string]string
 }
 
-func launch(t *testing.T, binary, databaseURL string) *program {
+func launch(t *testing.T, binary, databaseURL string, env ...string) *program {
 	p := &program{instance: &instance{t: t}, cmd: exec.Command(binary, "-addr", "127.0.0.1:0"), printed: map[string]string{}}
 	p.cmd.Env, p.cmd.Stderr = append(os.Environ(), "DATABASE_URL="+databaseURL, "REDIS_URL="), t.Output()
+	p.cmd.Env = append(p.cmd.Env, env...)
 	p.lines = bufio.NewScanner(must(p.cmd.StdoutPipe()))
 	must(0, p.cmd.Start())
 	t.Cleanup(func() {
@@ -88,6 +89,19 @@ func TestTheBinary(t *testing.T) {
 			t.Error(err)
 		}
 		p.awaitClosed("Postgres", "Redis")
+	})
+
+	t.Run("caches in miniredis where there is no Redis", func(t *testing.T) {
+		p := launch(t, binary, servertest.Postgres(t), "PATH=")
+		p.awaitReady()
+		p.name(1)
+		servertest.Eventually(t, "a read needs no statement", func() bool {
+			fetched := p.total(sourceKeys)
+			wantIn(t, p.name(1), "User 1")
+			return p.total(sourceKeys) == fetched
+		})
+		p.query(`mutation { renameUser(id: 1, name: %q) { id } }`, "Renamed")
+		wantIn(t, p.name(1), "Renamed")
 	})
 
 	t.Run("starts twice at once, and leaves no server when killed", func(t *testing.T) {
