@@ -36,8 +36,12 @@ func must[T any](value T, err error) T {
 }
 
 // seededURL is filled once, because that takes seconds. Tests run one at a
-// time, and each writes rows of its own.
-var seededURL string
+// time, and each writes rows of its own. seededFor has those that have used it,
+// so that one which -count repeats gets a new database.
+var (
+	seededURL string
+	seededFor map[string]*testing.T
+)
 
 // deployment is a database and a Redis that instances share.
 type deployment struct {
@@ -47,9 +51,10 @@ type deployment struct {
 }
 
 func deploy(t *testing.T) *deployment {
-	if seededURL == "" {
-		seededURL = servertest.Postgres(t)
+	if earlier := seededFor[t.Name()]; seededURL == "" || earlier != nil && earlier != t {
+		seededURL, seededFor = servertest.Postgres(t), map[string]*testing.T{}
 	}
+	seededFor[t.Name()] = t
 	d := &deployment{t: t, db: must(pgxpool.New(t.Context(), seededURL)), redis: servertest.Redis(t)}
 	t.Cleanup(d.db.Close)
 	return d
