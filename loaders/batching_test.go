@@ -117,6 +117,26 @@ func TestKeyErrorsEmptyListsAndStrayRows(t *testing.T) {
 	}
 }
 
+func TestTheSearchForAStrayRowKeepsErrorsWithTheirKeys(t *testing.T) {
+	l := loaders.New(openGroup(t, loaders.Config{}), "strays", loaders.Func(func(_ context.Context, ids []int) (map[int]int, error) {
+		found, failed := map[int]int{}, loaders.KeyErrors[int]{}
+		for _, id := range ids {
+			if id < 0 {
+				failed[id] = errBroken
+			} else {
+				found[id%10] = id
+			}
+		}
+		return found, failed
+	}), loaders.Options{})
+	values, errs := l.LoadMany(newScope(t), []int{-1, -2, 1, 12})
+	wantEqual(t, "values", values, []int{0, 0, 1, 0})
+	wantEqual(t, "errors", errs[:3], []error{errBroken, errBroken, nil})
+	if !strings.Contains(fmt.Sprint(errs[3]), "nobody asked for") {
+		t.Fatalf("the stray row's key gave %v", errs[3])
+	}
+}
+
 func TestSlowFetchesDoNotHoldUpOthers(t *testing.T) {
 	withConfig(t, loaders.Config{MaxExtraFetches: 1}, redisOnly, func(t *testing.T, n *node) {
 		n.want(9, "v1")

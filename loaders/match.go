@@ -3,6 +3,7 @@ package loaders
 import (
 	"context"
 	"errors"
+	"reflect"
 	"slices"
 
 	"github.com/fanin-go/fanin/internal/process"
@@ -13,6 +14,8 @@ type matcher[K comparable, V any] struct {
 	*Loader[K, V]
 	partition string
 	halvings  int
+	// blamed has the errors that the whole batch gave to single keys.
+	blamed KeyErrors[K]
 }
 
 // maxHalvings lets a few keys in a full batch be found out, and bounds the cost
@@ -26,8 +29,12 @@ func (l *matcher[K, V]) fetch(ctx context.Context, keys []K) ([]outcome[V], erro
 	if err != nil && !perKey {
 		return nil, err
 	}
-	if err := failed.common(keys); err != nil && !l.isNotFound(err) {
+	// A half may hold nothing but keys that have already failed on their own.
+	if err := failed.common(keys); err != nil && !l.isNotFound(err) && !reflect.DeepEqual(err, l.blamed[keys[0]]) {
 		return nil, err
+	}
+	if l.halvings == 0 {
+		l.blamed = failed
 	}
 	if found, err = l.respellRows(found); err != nil {
 		return nil, err
