@@ -22,8 +22,7 @@ func newFunction[K comparable, Row any](db *pgxpool.Pool, query func(context.Con
 		// transaction, so it gets a session in which those take turns.
 		lend := func(ctx context.Context, tx pgx.Tx) error {
 			ctx, lent := newSession(ctx, db, tx)
-			// Those loads outlast a cancellation, but must not outlast this fetch.
-			defer context.AfterFunc(ctx, lent.interrupt)()
+			lent.lender = ctx // those loads outlast a cancellation, but not this fetch
 			defer lent.end()
 			return call(ctx, share(lent, tx))
 		}

@@ -3,6 +3,7 @@ package pg
 import (
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,9 +16,10 @@ type session struct {
 	tx pgx.Tx
 	// outer serves the loads that come after this session has ended.
 	outer *session
-	// interrupted ends when a running load must give up the connection.
-	interrupted context.Context
-	interrupt   context.CancelFunc
+	// lender ends when the session's loads must give up the connection for good.
+	lender context.Context
+	// cancelLoad belongs to the latest load to have had the turn.
+	cancelLoad atomic.Pointer[context.CancelFunc]
 
 	// turn is a lock that a context can give up on. It guards the connection,
 	// its type map, open, and the state of all the session's rows.
@@ -31,8 +33,7 @@ type session struct {
 type sessionKey struct{ db *pgxpool.Pool }
 
 func newSession(ctx context.Context, db *pgxpool.Pool, tx pgx.Tx) (context.Context, *session) {
-	s := &session{tx: tx, outer: sessionOf(ctx, db), turn: make(chan struct{}, 1)}
-	s.interrupted, s.interrupt = context.WithCancel(context.Background())
+	s := &session{tx: tx, outer: sessionOf(ctx, db), lender: context.Background(), turn: make(chan struct{}, 1)}
 	return context.WithValue(ctx, sessionKey{db}, s), s
 }
 
@@ -86,6 +87,25 @@ func (s *session) do(ctx context.Context, use func(context.Context) error) error
 	return use(ctx)
 }
 
+// hurry cancels the load that has the turn, once every period, until stop has
+// returned. Later loads are left alone: a savepoint's transaction goes on.
+func (s *session) hurry(period time.Duration) (stop func()) {
+	stopped := make(chan struct{})
+	go func() {
+		for tick := time.Tick(period); ; {
+			select {
+			case <-stopped:
+				return
+			case <-tick:
+				if cancel := s.cancelLoad.Load(); cancel != nil {
+					(*cancel)()
+				}
+			}
+		}
+	}()
+	return sync.OnceFunc(func() { stopped <- struct{}{} })
+}
+
 // take is [session.do] for a function with a result.
 func take[T any](ctx context.Context, s *session, use func() (T, error)) (value T, err error) {
 	err = s.do(ctx, func(context.Context) error {
@@ -121,7 +141,8 @@ func (s *session) load(ctx context.Context, t tenancy, partition string, read fu
 	// after it has gone.
 	running, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
-	defer context.AfterFunc(s.interrupted, cancel)()
+	s.cancelLoad.Store(&cancel)
+	defer context.AfterFunc(s.lender, cancel)()
 	defer context.AfterFunc(ctx, func() {
 		if deadline, ok := ctx.Deadline(); ok {
 			select {

@@ -68,3 +68,26 @@ func TestARollbackInterruptsALoadInsideAFunction(t *testing.T) {
 		t.Fatal("the rollback is still waiting for the load")
 	}
 }
+
+func TestLoadsGoOnAfterASavepointsRollbackHasInterruptedOne(t *testing.T) {
+	d := newDatabase(t)
+	started := make(chan struct{})
+	users := declare(t, pg.OneFunc(d.pool, func(ctx context.Context, conn pg.Conn, ids []int64) ([]user, error) {
+		if ids[0] == 2 { // hangs outside any statement, so the connection survives
+			close(started)
+			<-ctx.Done()
+			return nil, ctx.Err()
+		}
+		return queryUsers(ctx, conn, ids)
+	}, userID), loaders.Options{SourceTimeout: loaders.NoTimeout})
+
+	wantErr(t, pg.InTx(request(t), d.pool, func(ctx context.Context, _ pgx.Tx) error {
+		wantErr(t, pg.InTx(ctx, d.pool, func(ctx context.Context, _ pgx.Tx) error {
+			users.LoadThunk(ctx, 2)
+			<-started
+			return errAbandon
+		}), errAbandon)
+		_, err := users.Load(ctx, 1)
+		return err
+	}), nil)
+}

@@ -133,15 +133,15 @@ func (t *attachedTx) Rollback(ctx context.Context) error {
 // transaction around it.
 func (t *attachedTx) rollback(ctx context.Context) error {
 	ctx = context.WithoutCancel(ctx)
-	patience := time.AfterFunc(rollbackTimeout, t.session.interrupt)
+	stopHurrying := t.session.hurry(rollbackTimeout)
 	err := t.session.do(ctx, func(ctx context.Context) error {
-		patience.Stop()
+		stopHurrying()
 		t.session.ended.Store(!t.savepoint)
 		ctx, cancel := context.WithTimeout(ctx, rollbackTimeout)
 		defer cancel()
 		return t.Tx.Rollback(ctx)
 	})
-	patience.Stop()
+	stopHurrying()
 	// A transaction that was ended behind our back may have been committed, and
 	// a savepoint that was not undone may yet be.
 	if errors.Is(err, pgx.ErrTxClosed) || err != nil && t.savepoint {
