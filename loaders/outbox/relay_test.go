@@ -106,7 +106,7 @@ func TestARelayOutlivesItsConnection(t *testing.T) {
 	i := s.instance(&spy{})
 	s.relay(connect(t, s.url, "application_name", "relay"), i.group)
 	servertest.Eventually(t, "the relay to connect", func() bool {
-		return s.exec("select pg_terminate_backend(pid, 10000) from pg_stat_activity where application_name = 'relay'") > 0
+		return s.exec("select pg_terminate_backend(pid) from pg_stat_activity where application_name = 'relay'") > 0
 	})
 	s.exec("delete from users where id = 1")
 	i.waitForStats(t, "recovery", func(stats loaders.OutboxStats) bool { return stats.Relayed == 1 && !stats.Failing })

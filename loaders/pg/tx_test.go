@@ -248,7 +248,10 @@ func TestInvalidationsFollowTheOutcome(t *testing.T) {
 		"committed":  {end: commit, sends: true},
 		"reply lost": {lose: true, end: commit, fails: true, sends: true},
 		"killed": {fails: true, sends: true, end: func(ctx context.Context, _, tx pgx.Tx) error {
-			exec(t, d.owner, "select pg_terminate_backend($1, 10000)", tx.Conn().PgConn().PID())
+			servertest.Eventually(t, "the backend to end", func() bool {
+				const kill = "select pg_terminate_backend(pid) from pg_stat_activity where pid = $1"
+				return must(d.owner.Exec(ctx, kill, tx.Conn().PgConn().PID())).RowsAffected() == 0
+			})
 			return tx.Commit(ctx)
 		}},
 		"committed directly": {fails: true, sends: true, end: func(ctx context.Context, raw, tx pgx.Tx) error {
