@@ -131,10 +131,11 @@ func (ln *lane[K, V]) admitInbox(began time.Time) []readyCall[K, V] {
 
 // admission is the admission of several calls under one hold of the lane's lock.
 type admission[K comparable, V any] struct {
-	lane   *lane[K, V]
-	began  *time.Time
-	coming int
-	spare  []flight[K, V]
+	lane    *lane[K, V]
+	began   *time.Time
+	coming  int
+	flights slab[flight[K, V]]
+	layers  slab[layerState[V]]
 	// answered calls need no flight. They are settled once the lock is free.
 	answered []readyCall[K, V]
 }
@@ -158,7 +159,7 @@ func (in *admission[K, V]) admit(c *call[K, V], limit int) bool {
 		if f.settled {
 			in.answered = append(in.answered, readyCall[K, V]{c, &outcome[V]{Item: f.outcome.Item, from: f.outcome.from}})
 		} else {
-			f.followers++
+			f.layers.followers++
 			ln.attach(c, f)
 		}
 	} else if item, ok := in.readProcess(c); ok {
@@ -166,11 +167,7 @@ func (in *admission[K, V]) admit(c *call[K, V], limit int) bool {
 	} else if ln.queued >= limit {
 		return false
 	} else {
-		if len(in.spare) == 0 {
-			in.spare = make([]flight[K, V], min(in.coming, slab))
-		}
-		ln.lead(c, &in.spare[0], in.began, in.coming)
-		in.spare = in.spare[1:]
+		in.lead(c)
 	}
 	in.coming--
 	return true

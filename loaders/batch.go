@@ -15,6 +15,7 @@ type batch[K comparable, V any] struct {
 	keySet[K]
 	queue   *queue[K, V]
 	flights []*flight[K, V] // several can share a key
+	list    listID          // of every flight, or zero
 	solo    bool
 	reason  dispatch.Reason
 	opened  time.Time
@@ -60,9 +61,22 @@ func (b *batch[K, V]) put(f *flight[K, V], slot int32) {
 	if slot < 0 {
 		slot = b.push(f.key)
 	}
+	if len(b.flights) == 0 {
+		b.list = f.list
+	} else if b.list != f.list {
+		b.list = 0
+	}
 	f.batch, f.slot, b.solo = b, slot, f.route.solo
 	b.flights = append(b.flights, f)
 	b.queue.lane.queued++
+}
+
+// slotOf returns the position of a new flight's key, or -1.
+func (b *batch[K, V]) slotOf(f *flight[K, V]) int32 {
+	if f.list != 0 && f.list == b.list {
+		return -1
+	}
+	return b.find(f.key)
 }
 
 // start sends the batch on its way, without the keys that nobody waits for.

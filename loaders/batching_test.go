@@ -37,6 +37,27 @@ func TestKeysAreDeduplicatedWithCachingOff(t *testing.T) {
 	})
 }
 
+func TestLongListsThatShareABatchAreDeduplicated(t *testing.T) {
+	withNode(t, loaders.Options{Share: loaders.Public}, func(t *testing.T, n *node) {
+		ids := idsUpTo(150)
+		for _, lists := range [][][]int{
+			{ids[:100], ids[50:]},
+			{ids[:100], ids[149:], ids[100:]},
+			{ids[149:], ids},
+		} {
+			var waits []func() ([]string, []error)
+			for _, list := range lists {
+				waits = append(waits, n.LoadManyThunk(newScope(t), list))
+			}
+			for _, wait := range waits {
+				_, errs := wait()
+				wantEqual(t, "errors", errs, nil)
+			}
+			n.db.wantBatches(t, fmt.Sprint(ids))
+		}
+	})
+}
+
 func TestAdaptiveDispatchWaitsForNoTimer(t *testing.T) {
 	withNode(t, loaders.Options{}, func(t *testing.T, n *node) {
 		adaptive, began := loaders.New(n.group, "adaptive", loaders.Func(n.db.fetch), loaders.Options{}), time.Now()

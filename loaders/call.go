@@ -35,6 +35,8 @@ type call[K comparable, V any] struct {
 	key   K
 	route route
 	own   *closure[V]
+	list  listID
+	edits uint32 // the memo's count when the call was made
 
 	// The lane's lock guards these.
 	lane   *lane[K, V] // set once, before anyone can leave
@@ -46,7 +48,6 @@ type call[K comparable, V any] struct {
 	// The memo's lock guards these. Once it has settled, they do not change.
 	settled bool
 	waiters int32
-	edits   uint32        // the memo's count when the call was made
 	done    chan struct{} // made for the first load that has to block
 	value   V             // the scope's own copy
 	err     error
@@ -54,8 +55,9 @@ type call[K comparable, V any] struct {
 
 // newCall needs m.mu.
 func (m *memo[K, V]) newCall(ctx context.Context, at *place[K, V], key K, route route, a *answer[K, V]) {
-	c := at.spareCall()
-	c.memo, c.ctx, c.key, c.route, c.own, c.waiters, c.edits = m, ctx, key, route, at.own, 1, m.edits
+	c := at.calls.take(at.coming)
+	c.memo, c.ctx, c.key, c.route, c.own, c.list = m, ctx, key, route, at.own, at.list
+	c.waiters, c.edits = 1, m.edits
 	if at.blocks {
 		c.done = make(chan struct{})
 	}
@@ -64,19 +66,6 @@ func (m *memo[K, V]) newCall(ctx context.Context, at *place[K, V], key K, route 
 		m.own = m.loader.newLane(m.partition, true)
 	}
 }
-
-// spareCall returns a zero call. Those of many keys are made together.
-func (at *place[K, V]) spareCall() *call[K, V] {
-	if len(at.spare) == 0 {
-		at.spare = make([]call[K, V], min(max(at.coming, 1), slab))
-	}
-	c := &at.spare[0]
-	at.spare = at.spare[1:]
-	return c
-}
-
-// slab is the most calls or flights in one allocation.
-const slab = 128
 
 // wait blocks until the load has its result, or this one caller gives up.
 func (a *answer[K, V]) wait(ctx context.Context) (none V, _ error) {

@@ -30,6 +30,7 @@ type Loader[K comparable, V any] struct {
 	// notFoundCall stands in every memo for a key that is not found.
 	notFoundCall *call[K, V]
 	memoSize     atomic.Int32
+	lists        atomic.Uint32 // the latest listID
 	memos        reqscope.Slot[*memo[K, V]]
 	counters     counters
 

@@ -12,9 +12,23 @@ type flight[K comparable, V any] struct {
 	key   K
 	route route
 	own   *closure[V]
+	// layers is nil unless the route is layered.
+	layers *layerState[V]
+	list   listID
+
+	// The lane's lock guards these.
+	wanted  int32 // calls that have not gone
+	slot    int32 // the key's position in batch
+	settled bool
+	calls   *call[K, V]
+	batch   *batch[K, V]
+	outcome *outcome[V]
+}
+
+// layerState is what a flight needs only to be shared and stored.
+type layerState[V any] struct {
 	began *time.Time
-	// hold was taken before any read. It is zero unless the route is layered.
-	hold process.Hold
+	hold  process.Hold // taken before any read
 
 	// These belong to the goroutine that runs the flight's batch.
 	token   cache.Token
@@ -22,14 +36,8 @@ type flight[K comparable, V any] struct {
 	noWrite bool
 
 	// The lane's lock guards these.
-	calls     *call[K, V]
-	wanted    int32 // calls that have not gone
 	followers int32
-	slot      int32 // the key's position in batch
-	settled   bool
-	batch     *batch[K, V]
 	stale     *staleItem[V]
-	outcome   *outcome[V]
 }
 
 // waiting yields the calls that have not gone.
@@ -49,7 +57,7 @@ func (ln *lane[K, V]) joinable(c *call[K, V]) *flight[K, V] {
 	if !c.route.sharesFlight() {
 		return nil
 	}
-	if f := ln.flights[c.key]; f != nil && f.hold.Valid() {
+	if f := ln.flights[c.key]; f != nil && f.layers.hold.Valid() {
 		return f
 	}
 	return nil
@@ -60,13 +68,16 @@ func (ln *lane[K, V]) attach(c *call[K, V], f *flight[K, V]) {
 	f.wanted++
 }
 
-// lead starts the flight f. more is how many the caller may be about to start.
-func (ln *lane[K, V]) lead(c *call[K, V], f *flight[K, V], began *time.Time, more int) {
-	l := ln.loader
-	f.key, f.route, f.own, f.began = c.key, c.route, c.own, began
+// lead starts a flight for c.
+func (in *admission[K, V]) lead(c *call[K, V]) {
+	ln, l := in.lane, in.lane.loader
+	f := in.flights.take(in.coming)
+	f.key, f.route, f.own, f.list = c.key, c.route, c.own, c.list
 	ln.attach(c, f)
 	if f.route.layered() {
-		f.hold = l.group.process.Hold(l.options.Kind, ln.partition, l.keys.AppendID(make([]byte, 0, 64), &f.key))
+		f.layers = in.layers.take(in.coming)
+		f.layers.began = in.began
+		f.layers.hold = l.group.process.Hold(l.options.Kind, ln.partition, l.keys.AppendID(make([]byte, 0, 64), &f.key))
 	}
 	if f.route.sharesFlight() {
 		if ln.flights == nil {
@@ -78,9 +89,9 @@ func (ln *lane[K, V]) lead(c *call[K, V], f *flight[K, V], began *time.Time, mor
 		ln.flights[f.key] = f
 	}
 	if f.route.redis {
-		ln.redis.add(f, more, *began)
+		ln.redis.add(f, in.coming, *in.began)
 	} else {
-		ln.source.add(f, more, *began)
+		ln.source.add(f, in.coming, *in.began)
 	}
 }
 
@@ -94,8 +105,10 @@ func (ln *lane[K, V]) retire(f *flight[K, V]) {
 			delete(ln.displaced, f)
 		}
 	}
-	ln.loader.group.process.Release(f.hold)
-	f.hold = process.Hold{}
+	if f.layers != nil {
+		ln.loader.group.process.Release(f.layers.hold)
+		f.layers.hold = process.Hold{}
+	}
 }
 
 // grace is how long a fetch runs on with nobody waiting, because cancelling a
@@ -133,8 +146,8 @@ func (ln *lane[K, V]) count(stats *CoalescingStats) {
 			return
 		}
 		stats.ActiveLeaders++
-		stats.ActiveFollowers += int(f.followers)
-		if age := milliseconds(now.Sub(*f.began)); stats.OldestLeaderAgeMs == nil || age > *stats.OldestLeaderAgeMs {
+		stats.ActiveFollowers += int(f.layers.followers)
+		if age := milliseconds(now.Sub(*f.layers.began)); stats.OldestLeaderAgeMs == nil || age > *stats.OldestLeaderAgeMs {
 			stats.OldestLeaderAgeMs = &age
 		}
 	}

@@ -2,18 +2,25 @@ package loaders
 
 import "slices"
 
-// keySet is a list of distinct keys. Most are short, and need no map.
+// keySet is a list of distinct keys. Most are short, or are never searched, and
+// need no map.
 type keySet[K comparable] struct {
 	keys  []K
-	index map[K]int32
+	index map[K]int32 // of the keys that the last search saw
 }
 
 const shortKeySet = 32
 
 // find returns the position of key, or -1.
 func (s *keySet[K]) find(key K) int32 {
-	if s.index == nil {
+	if len(s.keys) <= shortKeySet {
 		return int32(slices.Index(s.keys, key))
+	}
+	if s.index == nil {
+		s.index = make(map[K]int32, max(cap(s.keys), 4*shortKeySet))
+	}
+	for i := len(s.index); i < len(s.keys); i++ {
+		s.index[s.keys[i]] = int32(i)
 	}
 	if position, ok := s.index[key]; ok {
 		return position
@@ -31,16 +38,6 @@ func (s *keySet[K]) add(key K) int32 {
 
 // push appends a key that is known to be new.
 func (s *keySet[K]) push(key K) int32 {
-	position := int32(len(s.keys))
 	s.keys = append(s.keys, key)
-	switch {
-	case s.index != nil:
-		s.index[key] = position
-	case len(s.keys) > shortKeySet:
-		s.index = make(map[K]int32, max(cap(s.keys), 4*shortKeySet))
-		for i, key := range s.keys {
-			s.index[key] = int32(i)
-		}
-	}
-	return position
+	return int32(len(s.keys) - 1)
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/fanin-go/fanin/internal/keys"
 	"github.com/fanin-go/fanin/internal/process"
-	"github.com/fanin-go/fanin/reqscope"
 )
 
 // Load returns the value for key, or an error that matches [ErrNotFound].
@@ -78,20 +77,17 @@ func (l *Loader[K, V]) start(ctx context.Context, key K, own *closure[V], a *ans
 	}
 	if at.memo == nil {
 		l.directOne(ctx, &at, key, a)
-	} else if l.lookUp(ctx, &at, key, a) {
+	} else if !at.recall(key, a) && l.lookUp(ctx, &at, key, a) {
 		at.submitOne(ctx, a.call)
 	}
 }
 
-// lookUp takes one key through the steps that need no batch: the memo, the
-// scope's own calls, and the process layer. If none has it, it makes a new call
-// and returns true. The caller submits that to a lane, where it joins a flight
-// or leads one, through a Redis batch and a source batch to the fill.
+// lookUp takes a key that the memo lacked through the other steps that need no
+// batch: the scope's own calls, and the process layer. If neither has it, it
+// makes a new call and returns true. The caller submits that to a lane, where it
+// joins a flight or leads one, through a Redis batch and a source batch to the fill.
 func (l *Loader[K, V]) lookUp(ctx context.Context, at *place[K, V], key K, a *answer[K, V]) (isNew bool) {
 	m := at.memo
-	if at.mode&reqscope.Disabled == 0 && m.recall(key, a) {
-		return false
-	}
 	route := l.route(ctx, at, key)
 
 	// The lock spans the read of the process layer, so that an Invalidate in

@@ -48,6 +48,10 @@ func (l *Loader[K, V]) tooMany(n int) error {
 	return l.errorf("%w: %d, and the limit is %d", ErrTooManyKeys, n, MaxKeys)
 }
 
+// listID names one long LoadMany, or is zero. Its keys are distinct, so a batch
+// that has no others need not be searched for them.
+type listID uint32
+
 // manyLoad is one LoadMany.
 type manyLoad[K comparable, V any] struct {
 	loader *Loader[K, V]
@@ -82,6 +86,9 @@ func (l *Loader[K, V]) newMany(ctx context.Context, keys []K) *manyLoad[K, V] {
 			m.positions[i] = distinct.add(key)
 		}
 	}
+	if len(distinct.keys) > shortKeySet {
+		m.at.list = listID(l.lists.Add(1))
+	}
 	m.keys, m.answers = distinct.keys, make([]answer[K, V], len(distinct.keys))
 	return m
 }
@@ -98,10 +105,11 @@ func (m *manyLoad[K, V]) start(ctx context.Context, from, to int) {
 		}
 		m.at.memo.expect(len(m.keys))
 		var calls []*call[K, V]
-		for i, key := range keys {
-			if m.at.coming = len(keys) - i; l.lookUp(ctx, &m.at, key, &answers[i]) {
+		unknown := m.at.recallMany(keys, answers, make([]int32, 0, len(keys)))
+		for n, i := range unknown {
+			if m.at.coming = len(unknown) - n; l.lookUp(ctx, &m.at, keys[i], &answers[i]) {
 				if calls == nil {
-					calls = make([]*call[K, V], 0, len(keys)-i)
+					calls = make([]*call[K, V], 0, m.at.coming)
 				}
 				calls = append(calls, answers[i].call)
 			}

@@ -21,16 +21,16 @@ func (l *Loader[K, V]) readProcess(partition string, key K, route route) (proces
 
 // writeProcess stores a flight's item for at most life.
 func (l *Loader[K, V]) writeProcess(partition string, f *flight[K, V], item process.Item[V], life time.Duration) {
-	if !f.route.process || f.noWrite {
+	if !f.route.process || f.layers.noWrite {
 		return
 	}
 	size := l.valueSize(item.Value)
 	if size > values.MaxBytes {
 		l.counters.oversized.Add(1)
-		f.noWrite = true
+		f.layers.noWrite = true
 		return
 	}
 	p := f.route.policy
 	ttl := min(jitter(p.ttl(p.processTTL, item.Found)), life)
-	l.shelf.Set(partition, l.keys.Clone(f.key), item, size+l.keySize(f.key), ttl, f.hold)
+	l.shelf.Set(partition, l.keys.Clone(f.key), item, size+l.keySize(f.key), ttl, f.layers.hold)
 }

@@ -64,7 +64,7 @@ func (q *queue[K, V]) fit(f *flight[K, V]) (withRoom *batch[K, V], slot int32) {
 		if b.reason == dispatch.Retry || b.solo != f.route.solo {
 			continue
 		}
-		switch slot := b.find(f.key); {
+		switch slot := b.slotOf(f); {
 		case slot >= 0 && !b.solo:
 			return b, slot
 		case slot < 0 && withRoom == nil && len(b.keys) < q.lane.loader.options.MaxBatch:

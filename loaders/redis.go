@@ -25,9 +25,9 @@ func (b *batch[K, V]) readRedis() {
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
 	for i, f := range misses {
-		f.noWrite = err != nil
+		f.layers.noWrite = err != nil
 		if entries != nil {
-			f.stale = staleFrom(entries[f.slot], f.route.policy, began)
+			f.layers.stale = staleFrom(entries[f.slot], f.route.policy, began)
 		}
 		ln.source.add(f, len(misses)-i, now)
 	}
@@ -74,14 +74,14 @@ func (b *batch[K, V]) fence(flights []*flight[K, V], timeout time.Duration) erro
 	tokens, err := l.fenceStore(l.group.ctx, b.info(StageRedis, len(keys)), timeout, ln.partition, keys, keep)
 	now := time.Now()
 	for i, token := range tokens {
-		flights[i].token, flights[i].fenced = token, &now
+		flights[i].layers.token, flights[i].layers.fenced = token, &now
 	}
 	return err
 }
 
 // fills reports whether a settled flight has a value to write to Redis.
 func (f *flight[K, V]) fills() bool {
-	return f.token != "" && !f.noWrite && f.outcome != nil && f.outcome.err == nil && f.outcome.from == fromSource
+	return f.route.redis && f.layers.token != "" && !f.layers.noWrite && f.outcome != nil && f.outcome.err == nil && f.outcome.from == fromSource
 }
 
 func (b *batch[K, V]) fillRedis(flights []*flight[K, V]) {
@@ -92,7 +92,7 @@ func (b *batch[K, V]) fillRedis(flights []*flight[K, V]) {
 	fills := make([]fill[K, V], 0, len(flights))
 	for _, f := range flights {
 		if f.fills() {
-			fills = append(fills, fill[K, V]{key: f.key, item: f.outcome.Item, policy: f.route.policy, token: f.token, fenced: *f.fenced})
+			fills = append(fills, fill[K, V]{key: f.key, item: f.outcome.Item, policy: f.route.policy, token: f.layers.token, fenced: *f.layers.fenced})
 		}
 	}
 	_ = ln.loader.fillStore(ln.loader.group.ctx, b.info(StageFill, len(fills)), ln.partition, fills) // counted and logged

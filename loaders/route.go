@@ -20,9 +20,10 @@ type place[K comparable, V any] struct {
 	own *closure[V]
 	// blocks is set if the caller is going to wait for each new call.
 	blocks bool
-	// coming is how many keys are left, and spare has calls for them.
+	// coming is how many keys are left, and calls has room for them.
 	coming int
-	spare  []call[K, V]
+	calls  slab[call[K, V]]
+	list   listID
 
 	// policy is found on the first miss, once for many keys.
 	policy *policy

@@ -28,7 +28,7 @@ func staleFrom[V any](entry stored[V], p *policy, read time.Time) *staleItem[V] 
 // returns the other flights.
 func (ln *lane[K, V]) recoverStale(flights []*flight[K, V], outcomeOf func(*flight[K, V]) *outcome[V]) []*flight[K, V] {
 	l := ln.loader
-	candidate := func(f *flight[K, V]) bool { return f.stale != nil && outcomeOf(f).err != nil }
+	candidate := func(f *flight[K, V]) bool { return f.route.redis && f.layers.stale != nil && outcomeOf(f).err != nil }
 	if !slices.ContainsFunc(flights, candidate) {
 		return flights
 	}
@@ -52,13 +52,13 @@ func (ln *lane[K, V]) recoverStale(flights []*flight[K, V], outcomeOf func(*flig
 		}
 	}
 	l.counters.stale.Add(uint64(len(stale)))
-	ln.settle(stale, func(f *flight[K, V]) *outcome[V] { return &outcome[V]{Item: f.stale.item, from: fromStale} }, 0)
+	ln.settle(stale, func(f *flight[K, V]) *outcome[V] { return &outcome[V]{Item: f.layers.stale.item, from: fromStale} }, 0)
 	return rest
 }
 
 func (ln *lane[K, V]) staleStands(f *flight[K, V]) bool {
 	ln.mu.Lock()
-	stands := f.stale != nil && f.hold.Valid() && time.Now().Before(f.stale.until)
+	stands := f.route.redis && f.layers.stale != nil && f.layers.hold.Valid() && time.Now().Before(f.layers.stale.until)
 	ln.mu.Unlock()
 	return stands && !ln.loader.awaitsRetry(ln.partition, f.key)
 }
@@ -115,7 +115,7 @@ func (c *call[K, V]) staleBeforeDeadline(ctx context.Context, done <-chan struct
 		if !ln.staleStands(f) || !l.group.log.nextRead(0).wait(ctx) || !ln.staleStands(f) {
 			return false
 		}
-		a.value, a.err = c.leaveWith(f.stale.item)
+		a.value, a.err = c.leaveWith(f.layers.stale.item)
 		return true
 	}
 }
