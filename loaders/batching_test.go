@@ -141,9 +141,10 @@ func TestKeyErrorsEmptyListsAndStrayRows(t *testing.T) {
 func TestTheSearchForAStrayRowKeepsErrorsWithTheirKeys(t *testing.T) {
 	l := loaders.New(openGroup(t, loaders.Config{}), "strays", loaders.Func(func(_ context.Context, ids []int) (map[int]int, error) {
 		found, failed := map[int]int{}, loaders.KeyErrors[int]{}
+		denied := fmt.Errorf("%w among %d", errBroken, len(ids))
 		for _, id := range ids {
 			if id < 0 {
-				failed[id] = errBroken
+				failed[id] = denied
 			} else {
 				found[id%10] = id
 			}
@@ -152,10 +153,29 @@ func TestTheSearchForAStrayRowKeepsErrorsWithTheirKeys(t *testing.T) {
 	}), loaders.Options{})
 	values, errs := l.LoadMany(newScope(t), []int{-1, -2, 1, 12})
 	wantEqual(t, "values", values, []int{0, 0, 1, 0})
-	wantEqual(t, "errors", errs[:3], []error{errBroken, errBroken, nil})
+	wantEqual(t, "errors", fmt.Sprint(errs[:3]), fmt.Sprintf("[%[1]v among 4 %[1]v among 4 <nil>]", errBroken))
 	if !strings.Contains(fmt.Sprint(errs[3]), "nobody asked for") {
 		t.Fatalf("the stray row's key gave %v", errs[3])
 	}
+}
+
+func TestAHalfThatFailsWholeIsRetriedPerScope(t *testing.T) {
+	withNode(t, loaders.Options{}, func(t *testing.T, n *node) {
+		l := loaders.New(n.group, "strays", loaders.Func(func(_ context.Context, ids []int) (map[int]int, error) {
+			switch fmt.Sprint(ids) {
+			case "[-1 1 2 13]":
+				return map[int]int{1: 1, 2: 2, 3: 3}, loaders.KeyErrors[int]{-1: errBroken}
+			case "[-1 1]":
+				return nil, loaders.KeyErrors[int]{-1: errBroken, 1: errBroken}
+			}
+			return map[int]int{ids[0]: ids[0]}, nil
+		}), loaders.Options{Share: loaders.Public, Window: batchWindow})
+		l.LoadThunk(newScope(t), -1)
+		innocent := l.LoadThunk(newScope(t), 1)
+		l.LoadMany(newScope(t), []int{2, 13})
+		_, err := innocent()
+		wantIs(t, err, nil)
+	})
 }
 
 func TestSlowFetchesDoNotHoldUpOthers(t *testing.T) {

@@ -3,7 +3,6 @@ package loaders
 import (
 	"context"
 	"errors"
-	"reflect"
 	"slices"
 
 	"github.com/fanin-go/fanin/internal/process"
@@ -29,9 +28,8 @@ func (l *matcher[K, V]) fetch(ctx context.Context, keys []K) ([]outcome[V], erro
 	if err != nil && !perKey {
 		return nil, err
 	}
-	// A half may hold nothing but keys that have already failed on their own.
-	if err := failed.common(keys); err != nil && !l.isNotFound(err) && !reflect.DeepEqual(err, l.blamed[keys[0]]) {
-		return nil, err
+	if err := failed.common(keys); err != nil && !l.isNotFound(err) {
+		return l.blame(keys, err)
 	}
 	if l.halvings == 0 {
 		l.blamed = failed
@@ -65,6 +63,18 @@ func (l *matcher[K, V]) fetch(ctx context.Context, keys []K) ([]outcome[V], erro
 	}
 	if len(absent) > 0 && len(absent) < len(keys) {
 		if err := l.refetchTwins(ctx, keys, found, absent, outcomes); err != nil {
+			return nil, err
+		}
+	}
+	return outcomes, nil
+}
+
+// blame answers keys that all failed with err. That fails the batch, unless they
+// are a half in which each key had already failed on its own.
+func (l *matcher[K, V]) blame(keys []K, err error) ([]outcome[V], error) {
+	outcomes := make([]outcome[V], len(keys))
+	for i, key := range keys {
+		if outcomes[i].err = l.blamed[key]; outcomes[i].err == nil || l.isNotFound(outcomes[i].err) {
 			return nil, err
 		}
 	}
