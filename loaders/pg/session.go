@@ -20,6 +20,8 @@ type session struct {
 	lender context.Context
 	// cancelLoad belongs to the latest load to have had the turn.
 	cancelLoad atomic.Pointer[context.CancelFunc]
+	// hurried counts the rollbacks that have waited too long for the turn.
+	hurried atomic.Int32
 
 	// turn is a lock that a context can give up on. It guards the connection,
 	// its type map, open, and the state of all the session's rows.
@@ -87,23 +89,23 @@ func (s *session) do(ctx context.Context, use func(context.Context) error) error
 	return use(ctx)
 }
 
-// hurry cancels the load that has the turn, once every period, until stop has
-// returned. Later loads are left alone: a savepoint's transaction goes on.
-func (s *session) hurry(period time.Duration) (stop func()) {
-	stopped := make(chan struct{})
-	go func() {
-		for tick := time.Tick(period); ; {
-			select {
-			case <-stopped:
-				return
-			case <-tick:
-				if cancel := s.cancelLoad.Load(); cancel != nil {
-					(*cancel)()
-				}
-			}
+// hurry waits for patience, and then cancels the running load and refuses others
+// until stop is called. Later loads run: a savepoint's transaction goes on.
+func (s *session) hurry(patience time.Duration) (stop func()) {
+	fired := make(chan struct{})
+	timer := time.AfterFunc(patience, func() {
+		defer close(fired)
+		s.hurried.Add(1)
+		if cancel := s.cancelLoad.Load(); cancel != nil {
+			(*cancel)()
 		}
-	}()
-	return sync.OnceFunc(func() { stopped <- struct{}{} })
+	})
+	return sync.OnceFunc(func() {
+		if !timer.Stop() {
+			<-fired
+			s.hurried.Add(-1)
+		}
+	})
 }
 
 // take is [session.do] for a function with a result.
@@ -141,7 +143,10 @@ func (s *session) load(ctx context.Context, t tenancy, partition string, read fu
 	// after it has gone.
 	running, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
-	s.cancelLoad.Store(&cancel)
+	s.cancelLoad.Store(&cancel) // before the check, so that hurry misses no load
+	if s.hurried.Load() > 0 {
+		return errors.New("a rollback is waiting for the transaction's connection")
+	}
 	defer context.AfterFunc(s.lender, cancel)()
 	defer context.AfterFunc(ctx, func() {
 		if deadline, ok := ctx.Deadline(); ok {

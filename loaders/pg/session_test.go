@@ -1,8 +1,11 @@
 package pg_test
 
 import (
+	"bytes"
 	"context"
+	"runtime"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -69,25 +72,33 @@ func TestARollbackInterruptsALoadInsideAFunction(t *testing.T) {
 	}
 }
 
-func TestLoadsGoOnAfterASavepointsRollbackHasInterruptedOne(t *testing.T) {
+func TestASavepointsRollbackStopsOnlyTheLoadsAheadOfIt(t *testing.T) {
 	d := newDatabase(t)
-	started := make(chan struct{})
-	users := declare(t, pg.OneFunc(d.pool, func(ctx context.Context, conn pg.Conn, ids []int64) ([]user, error) {
+	var hung atomic.Int32
+	source := pg.OneFunc(d.pool, func(ctx context.Context, conn pg.Conn, ids []int64) ([]user, error) {
 		if ids[0] == 2 { // hangs outside any statement, so the connection survives
-			close(started)
+			hung.Add(1)
 			<-ctx.Done()
 			return nil, ctx.Err()
 		}
 		return queryUsers(ctx, conn, ids)
-	}, userID), loaders.Options{SourceTimeout: loaders.NoTimeout})
+	}, userID)
 
+	var loads sync.WaitGroup
 	wantErr(t, pg.InTx(request(t), d.pool, func(ctx context.Context, _ pgx.Tx) error {
 		wantErr(t, pg.InTx(ctx, d.pool, func(ctx context.Context, _ pgx.Tx) error {
-			users.LoadThunk(ctx, 2)
-			<-started
+			for range 3 {
+				loads.Go(func() { _, _ = source.Fetch(ctx, batchOf[int64](2)) })
+			}
+			servertest.Eventually(t, "one load to hang and two to wait", func() bool {
+				stacks := make([]byte, 1<<20)
+				return hung.Load() == 1 && bytes.Count(stacks[:runtime.Stack(stacks, true)], []byte("(*session).acquire(")) == 2
+			})
 			return errAbandon
 		}), errAbandon)
-		_, err := users.Load(ctx, 1)
+		_, err := source.Fetch(ctx, batchOf[int64](1))
 		return err
 	}), nil)
+	loads.Wait()
+	equal(t, hung.Load(), 1)
 }
