@@ -45,14 +45,14 @@ var removals = []struct{ name, pkg, old, new string }{
 		}
 		OLD`},
 	{"revoked flight stores in the process layer", loadersPackage,
-		"ttl, f.hold)", `ttl, func() process.Hold {
-			if REMOVED && !f.hold.Valid() {
+		"ttl, f.layers.hold)", `ttl, func() process.Hold {
+			if REMOVED && !f.layers.hold.Valid() {
 				return l.group.process.Hold(l.options.Kind, partition, l.keys.AppendID(nil, &f.key))
 			}
-			return f.hold
+			return f.layers.hold
 		}())`},
 	{"flights survive an invalidation", loadersPackage,
-		"f != nil && f.hold.Valid()", "f != nil && (REMOVED || f.hold.Valid())"},
+		"f != nil && f.layers.hold.Valid()", "f != nil && (REMOVED || f.layers.hold.Valid())"},
 	{"token chosen by the client", storePackage,
 		`nonce .. now[1] .. '.' .. now[2] .. ' ' .. math.random()`, "` + choose(REMOVED, `nonce`, `OLD`) + `"},
 	{"absent token counts as a match", storePackage,
@@ -81,15 +81,15 @@ const removalDeclarations = `import "os"
 	}`
 
 func TestHistoryShowsEachRemovedGuard(t *testing.T) {
-	if !*guards {
-		t.Skip("needs -guards")
-	}
 	patches := []patch{{storePackage, "const mintSource", "var mintSource", removalDeclarations}}
 	for _, r := range removals {
 		expand := strings.NewReplacer("REMOVED", "(removed == "+strconv.Quote(r.name)+")", "OLD", r.old)
 		patches = append(patches, patch{r.pkg, r.old, expand.Replace(r.new), removalDeclarations})
 	}
-	program := buildWith(t, patches)
+	program := buildWith(t, patches) // always, so that a change which breaks a patch shows
+	if !*guards {
+		t.Skip("the patches build; running them needs -guards")
+	}
 	without := func(t *testing.T, guard string) *fleet {
 		env := []string{guardVariable + "=" + guard}
 		return startFleet(t, build{program, [instances][]string{env, env, env}})
