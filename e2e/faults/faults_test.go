@@ -75,7 +75,9 @@ var faults = []fault{
 		})
 	}},
 	{"commands delivered again, late", func(f *fleet, _ int) {
-		f.hold(copiesSent, func() { f.ledger.lateCopies.Store(true) })
+		for range 5 { // few copies fall between a deletion and the next read
+			f.hold(copiesSent, func() { f.ledger.lateCopies.Store(true) })
+		}
 		f.ledger.lateCopies.Store(false)
 	}},
 	{"log trimmed", func(f *fleet, _ int) {
