@@ -105,8 +105,12 @@ func TestARelayOutlivesItsConnection(t *testing.T) {
 	s := newUsersSite(t)
 	i := s.instance(&spy{})
 	s.relay(connect(t, s.url, "application_name", "relay"), i.group)
+	var pid int
 	servertest.Eventually(t, "the relay to connect", func() bool {
-		return s.exec("select pg_terminate_backend(pid) from pg_stat_activity where application_name = 'relay'") > 0
+		return s.pool.QueryRow(t.Context(), "select pid from pg_stat_activity where application_name = 'relay'").Scan(&pid) == nil
+	})
+	servertest.Eventually(t, "its backend to end", func() bool {
+		return s.exec("select pg_terminate_backend(pid) from pg_stat_activity where pid = $1", pid) == 0
 	})
 	s.exec("delete from users where id = 1")
 	i.waitForStats(t, "recovery", func(stats loaders.OutboxStats) bool { return stats.Relayed == 1 && !stats.Failing })
