@@ -78,29 +78,32 @@ func (m *memo[K, V]) each(fn func(*memo[K, V])) {
 
 // recall answers from what the scope has already loaded.
 func (at *place[K, V]) recall(key K, a *answer[K, V]) bool {
+	if at.disabled() {
+		return false
+	}
 	at.memo.mu.Lock()
-	known := at.recallLocked(key, a)
+	known := at.memo.recall(key, a)
 	at.memo.mu.Unlock()
 	return known
 }
 
-// recallMany is recall for many keys, and returns the positions of the unknown
-// ones. With no lock between them, the look-ups in a large map overlap.
+// recallMany is recall for many keys, and appends the positions of the others to
+// unknown. With no lock between them, the look-ups in a large map overlap.
 func (at *place[K, V]) recallMany(keys []K, answers []answer[K, V], unknown []int32) []int32 {
 	at.memo.mu.Lock()
 	defer at.memo.mu.Unlock()
 	for i, key := range keys {
-		if !at.recallLocked(key, &answers[i]) {
+		if at.disabled() || !at.memo.recall(key, &answers[i]) {
 			unknown = append(unknown, int32(i))
 		}
 	}
 	return unknown
 }
 
-func (at *place[K, V]) recallLocked(key K, a *answer[K, V]) bool {
-	m := at.memo
+// recall needs m.mu.
+func (m *memo[K, V]) recall(key K, a *answer[K, V]) bool {
 	e, ok := m.entries[key]
-	if ok = ok && at.mode&reqscope.Disabled == 0 && (e.call == nil || e.call.settled); ok {
+	if ok = ok && (e.call == nil || e.call.settled); ok {
 		m.usage.Loads++
 		m.hit(e, a)
 	}

@@ -19,7 +19,7 @@ func (l *Loader[K, V]) PrimeIfAbsent(ctx context.Context, key K, value V) {
 func (l *Loader[K, V]) prime(ctx context.Context, key K, value V, replace bool) {
 	var at place[K, V]
 	err := l.locate(ctx, 0, &at)
-	if err != nil || at.memo == nil || at.mode&reqscope.Disabled != 0 {
+	if err != nil || at.memo == nil || at.disabled() {
 		return
 	}
 	key, err = l.keys.Canonical(key)

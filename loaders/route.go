@@ -32,6 +32,8 @@ type place[K comparable, V any] struct {
 	refused bool
 }
 
+func (at *place[K, V]) disabled() bool { return at.mode&reqscope.Disabled != 0 }
+
 // locate finds the place of n keys that are loaded under ctx.
 func (l *Loader[K, V]) locate(ctx context.Context, n int, at *place[K, V]) (err error) {
 	scope, mode := reqscope.From(ctx)
@@ -107,7 +109,7 @@ func (l *Loader[K, V]) route(ctx context.Context, at *place[K, V], key K) route 
 	}
 	p := at.policy
 	r := route{policy: p, solo: !p.coalesce, transaction: at.mode&reqscope.InTransaction != 0}
-	if p.disabled || at.mode&reqscope.Disabled != 0 {
+	if p.disabled || at.disabled() {
 		return r
 	}
 	r.memo, r.join = p.memo, p.coalesce

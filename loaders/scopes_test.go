@@ -55,6 +55,18 @@ func TestDisabledAndUnscopedLoadsAreBatchedButUncached(t *testing.T) {
 	})
 }
 
+func TestADisabledContextPassesOverItsScopesMemo(t *testing.T) {
+	withNode(t, loaders.Options{}, func(t *testing.T, n *node) {
+		ctx := newScope(t)
+		n.wantIn(ctx, 1, "v1")
+		n.db.write(1, "v2")
+		n.wantIn(reqscope.Disable(ctx), 1, "v2")
+		values, _ := n.LoadMany(reqscope.Disable(ctx), []int{1})
+		wantEqual(t, "values", values, []string{"v2"})
+		n.wantIn(ctx, 1, "v1")
+	})
+}
+
 func TestPrivateLoaderAfterItsScopeCallsTheSourceDirectly(t *testing.T) {
 	withNode(t, loaders.Options{}, func(t *testing.T, n *node) {
 		n.db.before = func(ctx context.Context, _ []int) error {

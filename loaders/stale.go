@@ -24,11 +24,13 @@ func staleFrom[V any](entry stored[V], p *policy, read time.Time) *staleItem[V] 
 	return nil
 }
 
+func (f *flight[K, V]) hasStale() bool { return f.route.redis && f.layers.stale != nil }
+
 // recoverStale answers the failed flights that may use their stale value, and
 // returns the other flights.
 func (ln *lane[K, V]) recoverStale(flights []*flight[K, V], outcomeOf func(*flight[K, V]) *outcome[V]) []*flight[K, V] {
 	l := ln.loader
-	candidate := func(f *flight[K, V]) bool { return f.route.redis && f.layers.stale != nil && outcomeOf(f).err != nil }
+	candidate := func(f *flight[K, V]) bool { return f.hasStale() && outcomeOf(f).err != nil }
 	if !slices.ContainsFunc(flights, candidate) {
 		return flights
 	}
@@ -58,7 +60,7 @@ func (ln *lane[K, V]) recoverStale(flights []*flight[K, V], outcomeOf func(*flig
 
 func (ln *lane[K, V]) staleStands(f *flight[K, V]) bool {
 	ln.mu.Lock()
-	stands := f.route.redis && f.layers.stale != nil && f.layers.hold.Valid() && time.Now().Before(f.layers.stale.until)
+	stands := f.hasStale() && f.layers.hold.Valid() && time.Now().Before(f.layers.stale.until)
 	ln.mu.Unlock()
 	return stands && !ln.loader.awaitsRetry(ln.partition, f.key)
 }
