@@ -25,8 +25,9 @@ type program struct {
 	printed map[string]string
 }
 
-func launch(t *testing.T, binary, databaseURL string, env ...string) *program {
-	p := &program{instance: &instance{t: t}, cmd: exec.Command(binary, "-addr", "127.0.0.1:0"), printed: map[string]string{}}
+func launch(t *testing.T, cmd *exec.Cmd, databaseURL string, env ...string) *program {
+	cmd.Args = append(cmd.Args, "-addr", "127.0.0.1:0")
+	p := &program{instance: &instance{t: t}, cmd: cmd, printed: map[string]string{}}
 	p.cmd.Env, p.cmd.Stderr = append(os.Environ(), "DATABASE_URL="+databaseURL, "REDIS_URL="), t.Output()
 	p.cmd.Env = append(p.cmd.Env, env...)
 	p.lines = bufio.NewScanner(must(p.cmd.StdoutPipe()))
@@ -61,6 +62,13 @@ func (p *program) awaitClosed(names ...string) {
 	}
 }
 
+// fetchesFirstUser reads user 1, and reports whether that went to Postgres.
+func (p *program) fetchesFirstUser() bool {
+	fetched := p.total(sourceKeys)
+	wantIn(p.t, p.name(1), "User 1")
+	return p.total(sourceKeys) != fetched
+}
+
 func TestTheBinary(t *testing.T) {
 	emptyDatabase := servertest.Postgres(t)
 	binary := filepath.Join(t.TempDir(), "example-server")
@@ -69,7 +77,7 @@ func TestTheBinary(t *testing.T) {
 	}
 
 	t.Run("needs no set-up, drains, and leaves no server", func(t *testing.T) {
-		p := launch(t, binary, "")
+		p := launch(t, exec.Command(binary), "")
 		p.awaitReady()
 		wantIn(t, p.feed(99_999, 1), `"title":"Post 100000"`)
 
@@ -92,25 +100,31 @@ func TestTheBinary(t *testing.T) {
 	})
 
 	t.Run("caches in miniredis where there is no Redis", func(t *testing.T) {
-		p := launch(t, binary, servertest.Postgres(t), "PATH=")
+		p := launch(t, exec.Command(binary), servertest.Postgres(t), "PATH=")
 		p.awaitReady()
 		p.name(1)
-		servertest.Eventually(t, "a read needs no statement", func() bool {
-			fetched := p.total(sourceKeys)
-			wantIn(t, p.name(1), "User 1")
-			return p.total(sourceKeys) == fetched
-		})
+		servertest.Eventually(t, "a read needs no statement", func() bool { return !p.fetchesFirstUser() })
 		p.query(`mutation { renameUser(id: 1, name: %q) { id } }`, "Renamed")
 		wantIn(t, p.name(1), "Renamed")
 	})
 
 	t.Run("starts twice at once, and leaves no server when killed", func(t *testing.T) {
-		programs := []*program{launch(t, binary, emptyDatabase), launch(t, binary, emptyDatabase)}
+		programs := []*program{launch(t, exec.Command(binary), emptyDatabase), launch(t, exec.Command(binary), emptyDatabase)}
 		for _, p := range programs {
 			p.awaitReady()
 			wantIn(t, p.name(100_000), "User 100000")
 			must(0, p.cmd.Process.Kill())
 			p.awaitClosed("Redis")
 		}
+	})
+
+	t.Run("follows its policy file", func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "policy.json")
+		must(0, os.WriteFile(path, []byte(`{}`), 0o600))
+		p := launch(t, exec.Command(binary, "-policy", path), emptyDatabase)
+		p.awaitReady()
+		servertest.Eventually(t, "a read is cached", func() bool { return !p.fetchesFirstUser() })
+		must(0, os.WriteFile(path, []byte(`{"disabled": true}`), 0o600))
+		servertest.Eventually(t, "caching is off", func() bool { return p.fetchesFirstUser() })
 	})
 }
