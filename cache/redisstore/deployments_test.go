@@ -27,8 +27,9 @@ func dialCluster(t testing.TB, cluster *servers.Cluster) *redis.ClusterClient {
 func runSuite(t *testing.T, connect func(*testing.T) redis.UniversalClient) {
 	suite := maps.Clone(valueSuite)
 	maps.Copy(suite, logSuite)
+	client := connect(t)
 	for _, name := range slices.Sorted(maps.Keys(suite)) {
-		t.Run(name, func(t *testing.T) { suite[name](t, newFixture(t, connect(t))) })
+		t.Run(name, func(t *testing.T) { suite[name](t, newFixture(t, client)) })
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
@@ -25,8 +26,8 @@ type request struct {
 type purpose uint8
 
 const (
-	plain purpose = iota
-	withTime
+	withTime purpose = iota
+	catchingUp
 	invalidating
 )
 
@@ -134,6 +135,7 @@ func (s *Store) scatter(ctx context.Context, namespace string, requests []*reque
 // is. With a nil node the cluster client follows ASK, and a transaction keeps
 // the question with the request. Each request's own error is left in it.
 func (s *Store) roundTrip(ctx context.Context, namespace string, node *redis.Client, requests []*request, why purpose) error {
+	began := time.Now()
 	var pipe redis.Pipeliner
 	if node != nil {
 		pipe = node.Pipeline()
@@ -147,23 +149,40 @@ func (s *Store) roundTrip(ctx context.Context, namespace string, node *redis.Cli
 		r.cmd.SetErr(nil)
 		_ = pipe.Process(ctx, r.cmd) // only queues
 	}
+	var write *redis.IntCmd
+	if why == catchingUp && node != nil {
+		write = pipe.Del(ctx, absentKey(namespace))
+	}
 	// The question goes last. Asked first, a primary could answer it and then
 	// load another's data before it ran the requests.
 	question := s.askIdentity(ctx, pipe, why)
 	if cmds, err := pipe.Exec(ctx); err != nil && failedWhole(cmds, err) {
-		return fmt.Errorf("redisstore: %s: %w", requests[0].cmd.Name(), err)
+		return s.commandError(requests[0].cmd.Name(), err)
 	}
 	by, err := question.answer(node == nil)
 	if errors.Is(err, errReplica) && s.cluster != nil && allMoved(requests) {
 		return nil
 	}
+	if s.server != nil && (errors.Is(err, errReplica) || write != nil && redis.IsReadOnlyError(write.Err())) {
+		s.shedDemoted(namespace)
+		return errReplica
+	}
 	if err != nil {
 		return err
+	}
+	// After a failed snapshot Redis refuses even DEL, so no writer can mark the log.
+	if write != nil && redis.HasErrorPrefix(write.Err(), "MISCONF") {
+		return fmt.Errorf("redisstore: the server refuses invalidations, so its log is incomplete: %w", write.Err())
 	}
 	if !s.skipPrimaryCheck {
 		s.history.observe(node, by)
 		if why == invalidating {
 			s.history.invalidatedOn(node, by, namespace)
+		}
+	}
+	if lease := s.leaseFor(by.clustered); lease != nil && !allMoved(requests) {
+		if by.reign, err = lease.confirm(ctx, by.id, began); err != nil {
+			return err
 		}
 	}
 	for _, r := range requests {
@@ -216,7 +235,7 @@ func (s *Store) unanswered(ctx context.Context, requests []*request) ([]*request
 		case r.mints && redis.HasErrorPrefix(err, "NOSCRIPT"):
 			r.sendSource()
 		default:
-			return nil, fmt.Errorf("redisstore: %s: %w", r.cmd.Name(), err)
+			return nil, s.commandError(r.cmd.Name(), err)
 		}
 		again = append(again, r)
 	}

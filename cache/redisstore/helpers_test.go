@@ -27,9 +27,15 @@ func newFixture(t testing.TB, client redis.UniversalClient, opts ...Option) *fix
 	f := &fixture{t: t, client: client, store: New(client, opts...), space: cache.Keyspace{
 		Namespace: rand.Text()[:6], Kind: "user", Loader: "user", Fingerprint: "v1", Partition: "tenant 1",
 	}}
+	// Stores on one client share their leases, so that only the first waits for one.
+	if first, loaded := firstStores.LoadOrStore(client, f.store); loaded {
+		f.store.sentinels, f.store.shards = first.(*Store).sentinels, first.(*Store).shards
+	}
 	must(t, f.store.Check())
 	return f
 }
+
+var firstStores sync.Map // by client
 
 // instance returns another instance of the same service.
 func (f *fixture) instance(client redis.UniversalClient, opts ...Option) *fixture {
@@ -183,7 +189,7 @@ func (r *recorder) ProcessHook(next redis.ProcessHook) redis.ProcessHook { retur
 
 func (r *recorder) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(ctx context.Context, cmds []redis.Cmder) error {
-		if name := cmds[0].Name(); name != "client" && name != "select" { // a new connection's greeting
+		if name := cmds[0].Name(); name != "client" && name != "select" && name != "cluster" { // a new connection's greeting, or a renewal
 			r.mu.Lock()
 			r.trips = append(r.trips, slices.Clone(cmds))
 			r.mu.Unlock()

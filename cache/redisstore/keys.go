@@ -28,6 +28,9 @@ import (
 func logKey(namespace string) string       { return namespace + ":{" + namespace + "}log" }
 func namespaceKey(namespace string) string { return namespace + ":{" + namespace + "}n" }
 
+// absentKey is never set. Deleting it shows whether the log's server takes writes.
+func absentKey(namespace string) string { return namespace + ":{" + namespace + "}absent" }
+
 func kindKey(namespace, kind string) string { return namespace + ":{" + namespace + "}k:" + kind }
 
 func partitionKey(namespace, partition string) string {

@@ -2,6 +2,8 @@ package redisstore
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -18,6 +20,9 @@ const (
 // Invalidate deletes the targets' tokens, and then appends the targets to the
 // log. In the other order an instance could apply the entry, and then promote
 // the old value from Redis into its process layer.
+//
+// If the server refuses an entry, as a full one does, Invalidate deletes the log.
+// Each reader then drops its process layer, and uses none until there is a new log.
 func (s *Store) Invalidate(ctx context.Context, namespace string, targets []cache.Target) error {
 	if len(targets) == 0 {
 		return nil
@@ -40,7 +45,20 @@ func (s *Store) Invalidate(ctx context.Context, namespace string, targets []cach
 	for i, entry := range entries {
 		appends[i] = request{cmd: newAppend(ctx, log, entry), key: log}
 	}
-	return s.exchange(ctx, namespace, appends, invalidating)
+	err := s.exchange(ctx, namespace, appends, invalidating)
+	if err != nil && slices.ContainsFunc(appends, refused) && s.remove(ctx, namespace, log) == nil {
+		return nil
+	}
+	return err
+}
+
+func refused(r request) bool {
+	_, replied := errors.AsType[redis.Error](r.cmd.Err())
+	return replied
+}
+
+func (s *Store) remove(ctx context.Context, namespace, key string) error {
+	return s.exchange(ctx, namespace, []request{{cmd: redis.NewIntCmd(ctx, "del", key), key: key}}, invalidating)
 }
 
 func newAppend(ctx context.Context, log string, entry []byte) *redis.StringCmd {
@@ -98,7 +116,7 @@ func (s *Store) startOver(ctx context.Context, namespace string) (cache.Changes,
 
 func (s *Store) exchangeOne(ctx context.Context, namespace, key string, cmd redis.Cmder) (*primary, error) {
 	requests := []request{{cmd: cmd, key: key}}
-	err := s.exchange(ctx, namespace, requests, plain)
+	err := s.exchange(ctx, namespace, requests, catchingUp)
 	return requests[0].by, err
 }
 
@@ -111,5 +129,5 @@ func entryOf(message redis.XMessage) string {
 // the nonce from a digest, which works for entries of any version.
 func cursorAt(id, entry string, by *primary) string {
 	var digits [16]byte
-	return id + " " + string(strconv.AppendUint(digits[:0], xxhash.Sum64String(entry), 16)) + " " + by.stamp
+	return id + " " + string(strconv.AppendUint(digits[:0], xxhash.Sum64String(entry)+by.reign, 16)) + " " + by.stamp
 }

@@ -97,7 +97,8 @@ var logSuite = map[string]func(*testing.T, *fixture){
 		f.do("set", f.logKey(), "not a stream")
 		_, err := f.store.Changes(t.Context(), f.space.Namespace, cursor)
 		wantError(t, err, "WRONGTYPE")
-		wantError(t, f.store.Invalidate(t.Context(), f.space.Namespace, users(seven)), "WRONGTYPE")
+		f.invalidate(users(seven)...) // which clears the way for a new log
+		f.wantLost(cursor)
 	},
 }
 

@@ -23,6 +23,12 @@ type primary struct {
 	replication string
 	// id is the replication id, which is new after each restart and promotion.
 	id string
+	// clustered is set for a node of a Redis Cluster.
+	clustered bool
+	// reign is the Sentinels' number for its election, and zero elsewhere. Values
+	// and cursors carry it, since a primary that was cut off and replaced can be
+	// elected again without a new id.
+	reign uint64
 	// now is the server's time in Unix microseconds, if it was asked for.
 	now int64
 }
@@ -94,7 +100,7 @@ func (q identityQuestion) answer(importing bool) (*primary, error) {
 	if err != nil {
 		return nil, err
 	}
-	p.stamp = stampOf(p.id, epoch, importing)
+	p.stamp, p.clustered = stampOf(p.id, epoch, importing), epoch != ""
 	return p, nil
 }
 

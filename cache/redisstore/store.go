@@ -3,14 +3,15 @@
 //
 // It works on a standalone server, behind Sentinel and on Redis Cluster, from
 // Redis 6.2 on. Tokens and log cursors count only on the primary that made
-// them, so a failover or a restore cannot bring an invalidated value back.
+// them, so a failover or a restore cannot bring an invalidated value back. Behind
+// Sentinel and on a cluster, a primary counts only while a majority names it.
 package redisstore
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
+	"sync/atomic"
 
 	"github.com/fanin-go/fanin/cache"
 	"github.com/redis/go-redis/v9"
@@ -25,7 +26,11 @@ type Store struct {
 	refusal error
 
 	skipPrimaryCheck bool
+	failover         *redis.FailoverOptions
 	history          history
+	// Each is nil if the client cannot lead to such a deployment.
+	sentinels, shards *lease
+	shedding          atomic.Bool
 }
 
 var _ cache.Store = (*Store)(nil)
@@ -33,10 +38,10 @@ var _ cache.Store = (*Store)(nil)
 // Option changes how [New] sets up a store.
 type Option func(*Store)
 
-// SkipPrimaryCheck stops the store from asking which primary answers. It is
-// for servers that deny INFO, and for miniredis. A failover to a lagging
-// replica, or a restart from an old snapshot, can then bring invalidated
-// values back until they expire.
+// SkipPrimaryCheck stops the store from asking which primary answers, and who
+// names it. It is for servers that deny INFO, and for miniredis. A failover, or
+// a restart from an old snapshot, can then bring invalidated values back until
+// they expire.
 func SkipPrimaryCheck() Option {
 	return func(s *Store) { s.skipPrimaryCheck = true }
 }
@@ -65,6 +70,9 @@ func (s *Store) adopt(client redis.UniversalClient) error {
 			return errNilClient
 		}
 		s.server = client
+		if client.Options().Addr == "FailoverClient" { // as NewFailoverClient sets it
+			s.sentinels = &lease{voters: newSentinels(s.anyPrimary, s.failover)}
+		}
 	case *redis.ClusterClient:
 		if client == nil {
 			return errNilClient
@@ -72,7 +80,10 @@ func (s *Store) adopt(client redis.UniversalClient) error {
 		if option := replicaOption(client.Options()); option != "" {
 			return fmt.Errorf("redisstore: the client has %s set, and %s; give the store a client without it", option, staleReplicas)
 		}
-		s.cluster = client
+		s.cluster, s.shards = client, &lease{voters: &shards{cluster: client}}
+		if client.Options().ClusterSlots != nil { // as NewFailoverClusterClient sets it
+			s.sentinels = &lease{voters: newSentinels(s.anyPrimary, s.failover)}
+		}
 	case *redis.Ring:
 		return errors.New("redisstore: a Ring is not supported: a shard that leaves and rejoins brings back the values " +
 			"that were invalidated meanwhile; use one server, Sentinel or Redis Cluster")
@@ -94,32 +105,20 @@ func replicaOption(options *redis.ClusterOptions) string {
 	return ""
 }
 
-// Check returns the reason why the store's client cannot keep values fresh,
-// or nil. NewGroup calls it. A server that is down is no such reason.
-//
-// A Sentinel client does not show its options, so Check asks its server for
-// its role, and waits at most a second for that.
-func (s *Store) Check() error {
-	if s == nil {
-		return errors.New("redisstore: the store is nil; make one with redisstore.New")
+func (s *Store) anyPrimary(ctx context.Context) (*redis.Client, error) {
+	if s.server != nil {
+		return s.server, nil
 	}
-	const sentinelAddr = "FailoverClient" // what NewFailoverClient puts in Options.Addr
-	if s.server != nil && s.server.Options().Addr == sentinelAddr && answersAsReplica(s.server) {
-		return fmt.Errorf("redisstore: the Sentinel client talks to a replica, and %s; give the store a client without ReplicaOnly", staleReplicas)
-	}
-	return s.refusal
+	return s.cluster.MasterForKey(ctx, "any")
 }
 
-func answersAsReplica(client *redis.Client) bool {
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	// By default go-redis lets a socket read outlast its context.
-	info := make(chan string, 1)
-	go func() { info <- client.Info(ctx, "replication").Val() }()
-	select {
-	case text := <-info:
-		return infoField(text, "role") == "slave"
-	case <-ctx.Done():
-		return false
+// leaseFor returns the lease that a server needs, or nil if nobody elects it.
+func (s *Store) leaseFor(clustered bool) *lease {
+	switch {
+	case s.skipPrimaryCheck:
+		return nil
+	case clustered:
+		return s.shards
 	}
+	return s.sentinels
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"time"
 	"unsafe"
 
@@ -34,7 +33,7 @@ func (s *Store) Read(ctx context.Context, space cache.Keyspace, keys []cache.Key
 	}
 
 	entries := make([]cache.Entry, len(keys))
-	var common seal
+	common := seal(replies.requests[0].by.reign)
 	for i := range shared {
 		token, by := replies.at(i)
 		if !by.made(token) {
@@ -121,7 +120,7 @@ func (s *Store) Fence(ctx context.Context, space cache.Keyspace, keys []cache.Ke
 		return nil, err
 	}
 
-	var common seal
+	common := seal(replies.requests[0].by.reign)
 	for i := range shared {
 		token, _ := replies.at(i)
 		common = common.with(token)
@@ -164,7 +163,7 @@ func (s *Store) Fill(ctx context.Context, space cache.Keyspace, fills []cache.Fi
 		_ = pipe.Process(ctx, redis.NewStatusCmd(ctx, "set", spell.value(fill.Key), f.encode(), "px", milliseconds(fill.Keep)))
 	}
 	if _, err := pipe.Exec(ctx); err != nil {
-		return fmt.Errorf("redisstore: set: %w", err)
+		return s.commandError("set", err)
 	}
 	return nil
 }
