@@ -26,8 +26,8 @@ import (
 //     last payload.
 //   - A mutation reads from the sources, and its memo is dropped before and
 //     after each root resolver.
-//   - Each subscription event has a fresh scope. The subscription resolver, and
-//     the goroutine that it starts, use no memo or cache.
+//   - Each subscription event has a fresh scope, and reads from the sources. The
+//     subscription resolver, and the goroutine that it starts, use no memo either.
 //   - A response that used an expired value has {"fanin": {"stale": true}} in
 //     its extensions.
 //
@@ -63,7 +63,8 @@ func (e *extension) Validate(graphql.ExecutableSchema) error {
 func (e *extension) InterceptOperation(ctx context.Context, next graphql.OperationHandler) graphql.ResponseHandler {
 	op := graphql.GetOperationContext(ctx)
 	if op.Operation.Operation == ast.Subscription {
-		ctx, done := reqscope.OpenStream(ctx)
+		// An event can overtake the invalidation of the write that caused it.
+		ctx, done := reqscope.OpenStream(reqscope.With(ctx, reqscope.Mutating))
 		return execute(ctx, scopeEvents(op, e.reporting(next)), done, true)
 	}
 	open := reqscope.Open

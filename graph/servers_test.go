@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/99designs/gqlgen/graphql"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/redis/go-redis/v9"
 
@@ -61,9 +60,10 @@ func TestEventsAndOperationsSeeAnotherInstancesWrite(t *testing.T) {
 		}
 		readers[round%2](name)
 		readers[1-round%2](name)
+		readers[1](name)
 	}
-	if l := s.group.Stats().Loaders[0]; l.Batches != 4 {
-		t.Errorf("%d statements for 4 writes; the second reader of each should hit a cache", l.Batches)
+	if l := s.group.Stats().Loaders[0]; l.Batches != 8 {
+		t.Errorf("%d statements for 4 writes; want one for each event, and one for each pair of queries", l.Batches)
 	}
 }
 
@@ -87,14 +87,10 @@ func TestResponseSaysWhenItUsedStaleData(t *testing.T) {
 		return ask(t.Context(), s.handler(), query) == data+`,"extensions":{"fanin":{"stale":true}}}`
 	})
 
-	// One stale event must not mark those after it.
+	// An event fails before it shows a value from before its write.
 	next := overSSE(t, s.handler(), `subscription{postedWithContext{author{name}}}`)
-	graphql.RegisterExtension(<-s.contexts, "other", 1)
-	for _, stale := range []bool{true, false} {
-		down.Store(stale)
-		s.events <- []*post{{AuthorID: 1}}
-		if payload := next(); strings.Contains(payload, `"stale":true`) != stale {
-			t.Errorf("source down: %t, payload %s", stale, payload)
-		}
+	s.events <- []*post{{AuthorID: 1}}
+	if payload := next(); strings.Contains(payload, "user 1") {
+		t.Errorf("payload %s", payload)
 	}
 }

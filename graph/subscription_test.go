@@ -128,3 +128,20 @@ func TestSubscriptionsScopeClosesWithItsStream(t *testing.T) {
 		t.Errorf("last payload %q; open before it %t, and after %t", last, open, isOpen(ctx))
 	}
 }
+
+// A write notifies at its commit, and is invalidated some time later.
+func TestEventShowsAWriteThatIsNotYetInvalidated(t *testing.T) {
+	eachDispatch(t, cached, func(t *testing.T, s *service, query string) {
+		next := overWebsocket(t, s.handler(), query)
+		stream := <-s.contexts
+		ask(t.Context(), s.handler(), `{user(id:1){name}}`)
+		for _, name := range []string{"first", "second"} {
+			s.rename(1, name)
+			s.events <- []*post{{AuthorID: 1}}
+			want(t, next(), `{"data":{"posts":[{"author":{"name":"`+name+`"}}]}}`)
+			message, done := reqscope.Open(stream)
+			want(t, must(s.users.Load(message, 1)).Name, name)
+			done()
+		}
+	})
+}

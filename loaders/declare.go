@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -26,11 +27,12 @@ type Loader[K comparable, V any] struct {
 	source   Source[K, V]
 	options  Options
 	keys     *keys.Plan[K]
-	notFound error
+	notFound *notFoundError
 	// notFoundCall stands in every memo for a key that is not found.
 	notFoundCall *call[K, V]
 	memoSize     atomic.Int32
 	lists        atomic.Uint32 // the latest listID
+	nested       atomic.Int32  // running direct fetches
 	memos        reqscope.Slot[*memo[K, V]]
 	counters     counters
 
@@ -106,7 +108,7 @@ func (l *Loader[K, V]) declare() (err error) {
 	l.uncached = new(*l.declared)
 	l.uncached.disabled = true
 	l.latestPolicy.Store(l.declared)
-	l.notFound = &notFoundError{loader: l.name, also: l.source.NotFound}
+	l.notFound = &notFoundError{loader: l.name, value: reflect.TypeFor[V](), also: l.source.NotFound}
 	l.notFoundCall = &call[K, V]{settled: true, err: l.notFound}
 	l.memos.New = l.newMemo
 	return l.group.register(l, l.options.Kind, l.keys.ID())
@@ -137,12 +139,17 @@ func (l *Loader[K, V]) declareShared() error {
 	return nil
 }
 
+// valueEpoch is part of every fingerprint. Raise it when a release may have
+// cached wrong values.
+const valueEpoch = 2
+
 // declareRedis prepares the codec and the fingerprint. Its error matters only
 // once a policy asks for Redis.
 func (l *Loader[K, V]) declareRedis() error {
 	if l.group.config.Store == nil {
 		return errors.New("RedisTTL needs a store; set Config.Store")
 	}
+	codecName := fmt.Sprintf("%T", l.source.Codec) // the default's name must not count
 	if l.source.Codec == nil {
 		codec, err := values.NewCodec[V]()
 		if err != nil {
@@ -153,8 +160,8 @@ func (l *Loader[K, V]) declareRedis() error {
 	if l.source.Fingerprint == "" && l.options.Version == "" {
 		return errors.New(`RedisTTL on a function source needs Options.Version, such as "1"; change it when the function's results change`)
 	}
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %T %q %q",
-		values.Fingerprint[K](), values.Fingerprint[V](), l.source.Codec, l.source.Fingerprint, l.options.Version))
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d %q %q %q %q %q",
+		valueEpoch, values.Fingerprint[K](), values.Fingerprint[V](), codecName, l.source.Fingerprint, l.options.Version))
 	l.fingerprint = base64.RawURLEncoding.EncodeToString(sum[:9])
 	return nil
 }

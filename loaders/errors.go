@@ -44,7 +44,8 @@ func (e *TimeoutError) Error() string {
 func (e *TimeoutError) Unwrap() error { return context.DeadlineExceeded }
 
 // KeyErrors is returned by a fetch, beside its values, to fail only some keys.
-// An error that matches [ErrNotFound] counts as an absent key.
+// An error that matches [ErrNotFound] counts as an absent key, unless it comes
+// from a nested load of another type of value.
 type KeyErrors[K comparable] map[K]error
 
 func (e KeyErrors[K]) Error() string { return fmt.Sprintf("%d keys failed", len(e)) }
@@ -66,6 +67,7 @@ func (e KeyErrors[K]) common(keys []K) error {
 // notFoundError also matches the source's own error for an absent row.
 type notFoundError struct {
 	loader string
+	value  reflect.Type
 	also   error
 }
 
@@ -90,6 +92,17 @@ func unreachable(err error) bool {
 	return network || timedOut(err) || errors.Is(err, ErrUnavailable) || errors.Is(err, io.ErrUnexpectedEOF)
 }
 
+// isNotFound reports whether a source's error for one key says that the key has
+// no value. A nested load's does only if that value was to be passed on: a post
+// is not absent because its org, or its parent, is.
 func (l *Loader[K, V]) isNotFound(err error) bool {
+	if !l.matchesNotFound(err) {
+		return false
+	}
+	nested, ok := errors.AsType[*notFoundError](err)
+	return !ok || nested.value == reflect.TypeFor[V]() && nested != l.notFound
+}
+
+func (l *Loader[K, V]) matchesNotFound(err error) bool {
 	return err != nil && (errors.Is(err, ErrNotFound) || errors.Is(err, l.source.NotFound))
 }

@@ -1,7 +1,6 @@
 package loaders
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -18,7 +17,7 @@ func (b *batch[K, V]) fetch(ctx context.Context) {
 	serial := l.counters.batchLeft(b.reason, len(b.keys), began.Sub(b.opened))
 	own := b.flights[0].own
 	bounded(ctx, l.group, func(ctx context.Context) ([]outcome[V], error) {
-		ctx = &fetchContext{Context: ctx, values: b.values, partition: ln.partition}
+		ctx = l.newFetchContext(ctx, b.values, ln.partition)
 		return l.readSource(ctx, b.info(StageSource, len(b.keys)), ln.partition, b.keys, own)
 	}, func(outcomes []outcome[V], err error) {
 		defer b.end()
@@ -56,6 +55,7 @@ func (b *batch[K, V]) conclude(outcomes []outcome[V], err error, serial uint64) 
 		outcomeOf = func(*flight[K, V]) *outcome[V] { return failure }
 	}
 	flights := ln.recoverStale(b.flights, outcomeOf)
+	b.redact(flights, outcomeOf)
 	if err != nil && b.retryPerScope(flights, err) {
 		return
 	}
@@ -69,6 +69,18 @@ func (b *batch[K, V]) conclude(outcomes []outcome[V], err error, serial uint64) 
 	}
 	ln.settle(flights, outcomeOf, serial)
 	b.fillRedis(flights)
+}
+
+// redact hides the text of an outage from a batch that scopes share. Such a batch
+// is not retried, and its error may quote any scope's keys.
+func (b *batch[K, V]) redact(flights []*flight[K, V], outcomeOf func(*flight[K, V]) *outcome[V]) {
+	if ln := b.queue.lane; !ln.private && len(b.keys) > 1 {
+		for _, f := range flights {
+			if o := outcomeOf(f); o.err != nil {
+				o.err = ln.loader.redacted(o.err)
+			}
+		}
+	}
 }
 
 // retryPerScope gives each scope of a failed batch a batch of its own, in case
@@ -137,7 +149,12 @@ func (l *Loader[K, V]) direct(ctx context.Context, partition string, keys []K, o
 	l.counters.batchLeft(dispatch.Direct, len(keys), 0)
 	info := BatchInfo{Loader: l.name, Stage: StageSource, Keys: len(keys), Reason: dispatch.Direct.String(), Callers: []context.Context{ctx}}
 	outcomes, err := try(l.group, func() ([]outcome[V], error) {
-		return l.readSource(&fetchContext{Context: ctx, partition: cmp.Or(partition, Partition(ctx))}, info, partition, keys, own)
+		defer l.nested.Add(-1)
+		fetch := l.newFetchContext(ctx, nil, partition)
+		if err := l.descend(fetch, keys, l.nested.Add(1)); err != nil {
+			return nil, err
+		}
+		return l.readSource(fetch, info, partition, keys, own)
 	})
 	if timeout, ok := context.Cause(ctx).(*TimeoutError); ok { //nolint:errorlint // Only our own cause counts.
 		err = timeout
@@ -161,12 +178,16 @@ func (l *Loader[K, V]) direct(ctx context.Context, partition string, keys []K, o
 func (l *Loader[K, V]) readSource(ctx context.Context, info BatchInfo, partition string, keys []K, own *closure[V]) ([]outcome[V], error) {
 	return observe(reqscope.With(ctx, reqscope.InFetch), l.group, info, func(ctx context.Context) ([]outcome[V], error) {
 		if own == nil {
-			return (&matcher[K, V]{Loader: l, partition: partition}).fetch(ctx, keys)
+			outcomes, err := (&matcher[K, V]{Loader: l, partition: partition}).fetchSpellings(ctx, keys)
+			if err == nil && len(keys) == 1 && !errors.Is(outcomes[0].err, ErrBadKey) {
+				err = outcomes[0].err // the whole batch has failed
+			}
+			return outcomes, l.notAbsence(err)
 		}
 		value, err := own.load(ctx)
 		if l.isNotFound(err) {
 			return []outcome[V]{{Item: l.absent()}}, nil
 		}
-		return []outcome[V]{{Item: process.Item[V]{Value: value, Found: true}}}, err
+		return []outcome[V]{{Item: process.Item[V]{Value: value, Found: true}}}, l.notAbsence(err)
 	})
 }

@@ -14,9 +14,9 @@ import (
 func (l *Loader[K, V]) Load(ctx context.Context, key K) (V, error) {
 	var a answer[K, V]
 	if l.start(ctx, key, nil, &a); a.call == nil {
-		return a.value, a.err
+		return a.value, ownError(a.err)
 	}
-	return a.wait(ctx)
+	return a.result(ctx)
 }
 
 // LoadThunk starts a load, and returns a function that waits for it.
@@ -27,7 +27,7 @@ func (l *Loader[K, V]) LoadThunk(ctx context.Context, key K) func() (V, error) {
 	}
 	l.start(ctx, key, nil, &thunk.answer)
 	return func() (V, error) {
-		thunk.once.Do(func() { thunk.value, thunk.err = thunk.wait(ctx) })
+		thunk.once.Do(func() { thunk.value, thunk.err = thunk.result(ctx) })
 		return thunk.value, thunk.err
 	}
 }
@@ -42,7 +42,7 @@ func (l *Loader[K, V]) GetOrLoad(ctx context.Context, key K, timeout time.Durati
 	}
 	var a answer[K, V]
 	l.start(ctx, key, &closure[V]{load: load, timeout: timeout}, &a)
-	return a.wait(ctx)
+	return a.result(ctx)
 }
 
 // closure is the source of one GetOrLoad.
@@ -57,6 +57,11 @@ type answer[K comparable, V any] struct {
 	err   error
 	call  *call[K, V]
 	done  <-chan struct{} // the call's, if it has one yet
+}
+
+func (a *answer[K, V]) result(ctx context.Context) (V, error) {
+	value, err := a.wait(ctx)
+	return value, ownError(err)
 }
 
 // start starts the load of one key.

@@ -141,7 +141,7 @@ func (m *manyLoad[K, V]) finish(ctx context.Context) (values []V, errs []error) 
 			if errs == nil {
 				errs = make([]error, len(values))
 			}
-			errs[i] = a.err
+			errs[i] = ownError(a.err)
 		}
 	}
 	return values, errs

@@ -15,6 +15,8 @@ type matcher[K comparable, V any] struct {
 	halvings  int
 	// blamed has the errors that the whole batch gave to single keys.
 	blamed KeyErrors[K]
+	// spelled has the spelling to send for a folded key, where that differs.
+	spelled map[K]K
 }
 
 // maxHalvings lets a few keys in a full batch be found out, and bounds the cost
@@ -22,10 +24,8 @@ type matcher[K comparable, V any] struct {
 const maxHalvings = 32
 
 func (l *matcher[K, V]) fetch(ctx context.Context, keys []K) ([]outcome[V], error) {
-	// The fetch gets a copy of the keys, since it may sort them.
-	found, err := l.source.Fetch(ctx, Batch[K]{Keys: slices.Clone(keys), Partition: l.partition, Canonical: l.respell})
-	failed, perKey := errors.AsType[KeyErrors[K]](err)
-	if err != nil && !perKey {
+	found, failed, err := l.call(ctx, keys)
+	if err != nil {
 		return nil, err
 	}
 	if err := failed.common(keys); err != nil && !l.isNotFound(err) {
@@ -33,9 +33,6 @@ func (l *matcher[K, V]) fetch(ctx context.Context, keys []K) ([]outcome[V], erro
 	}
 	if l.halvings == 0 {
 		l.blamed = failed
-	}
-	if found, err = l.respellRows(found); err != nil {
-		return nil, err
 	}
 	outcomes := make([]outcome[V], len(keys))
 	var absent []int
@@ -50,7 +47,7 @@ func (l *matcher[K, V]) fetch(ctx context.Context, keys []K) ([]outcome[V], erro
 		}
 		switch err := failed[key]; {
 		case err != nil && !l.isNotFound(err):
-			outcomes[i].err = err
+			outcomes[i].err = l.notAbsence(err)
 		case ok && err == nil:
 			outcomes[i].Item, outcomes[i].unshared = process.Item[V]{Value: value, Found: true}, l.source.Unshared
 		default:
@@ -69,14 +66,53 @@ func (l *matcher[K, V]) fetch(ctx context.Context, keys []K) ([]outcome[V], erro
 	return outcomes, nil
 }
 
+// call calls the source once, and returns its results under folded keys.
+func (l *matcher[K, V]) call(ctx context.Context, keys []K) (map[K]V, KeyErrors[K], error) {
+	sent := slices.Clone(keys) // the fetch may sort them
+	for i := range sent {
+		if spelling, ok := l.spelled[sent[i]]; ok {
+			sent[i] = spelling
+		}
+	}
+	found, err := l.source.Fetch(ctx, Batch[K]{Keys: sent, Partition: l.partition, Canonical: l.folded})
+	failed, perKey := errors.AsType[KeyErrors[K]](err)
+	if err != nil && !perKey {
+		return nil, nil, err
+	}
+	if l.keys.Plain() || l.options.Spelling == 0 && !l.keys.Nullable() {
+		return found, failed, nil
+	}
+	rows := len(found)
+	if found, failed = foldKeys(found, l.folded), foldKeys(failed, l.folded); len(found) < rows {
+		return nil, nil, l.errorf("the source returned two rows for one key, in different spellings")
+	}
+	for key, spelling := range l.spelled {
+		// One locale's lower case can be another entity's id.
+		if other := l.folded(spelling); other != key {
+			delete(found, other)
+			delete(failed, other)
+		}
+	}
+	return found, failed, nil
+}
+
+func foldKeys[K comparable, T any](by map[K]T, fold func(K) K) map[K]T {
+	folded := make(map[K]T, len(by))
+	for key, value := range by {
+		folded[fold(key)] = value
+	}
+	return folded
+}
+
 // blame answers keys that all failed with err. That fails the batch, unless they
 // are a half in which each key had already failed on its own.
 func (l *matcher[K, V]) blame(keys []K, err error) ([]outcome[V], error) {
 	outcomes := make([]outcome[V], len(keys))
 	for i, key := range keys {
-		if outcomes[i].err = l.blamed[key]; outcomes[i].err == nil || l.isNotFound(outcomes[i].err) {
+		if l.blamed[key] == nil || l.isNotFound(l.blamed[key]) {
 			return nil, err
 		}
+		outcomes[i].err = l.notAbsence(l.blamed[key])
 	}
 	return outcomes, nil
 }
@@ -142,16 +178,5 @@ func (l *Loader[K, V]) respell(key K) K {
 	return key
 }
 
-func (l *Loader[K, V]) respellRows(found map[K]V) (map[K]V, error) {
-	if l.options.Spelling == 0 {
-		return found, nil
-	}
-	canonical := make(map[K]V, len(found))
-	for key, value := range found {
-		canonical[l.respell(key)] = value
-	}
-	if len(canonical) < len(found) {
-		return nil, l.errorf("the source returned two rows for one key, in different spellings")
-	}
-	return canonical, nil
-}
+// folded returns the one key that stands for every spelling of a row's.
+func (l *Loader[K, V]) folded(key K) K { return l.keys.Fold(l.respell(key)) }

@@ -75,7 +75,13 @@ const NoTimeout time.Duration = math.MaxInt64
 // Sharing says who may see the same values. The zero value is private.
 type Sharing struct {
 	shared, partitioned bool
-	partition           func(context.Context) (string, error)
+	by                  *partitioner
+}
+
+// partitioner is the identity of one call of [PartitionBy]. A name means nothing
+// to another: viewer 7 is not tenant 7.
+type partitioner struct {
+	name func(context.Context) (string, error)
 }
 
 // Public values are the same for every caller.
@@ -83,8 +89,9 @@ var Public = Sharing{shared: true}
 
 // PartitionBy shares values among the callers for whom partition returns the
 // same name, such as a tenant. An error or an empty name fails the load.
+// Loaders that are partitioned alike should be given the same value.
 func PartitionBy(partition func(context.Context) (string, error)) Sharing {
-	return Sharing{shared: true, partitioned: true, partition: partition}
+	return Sharing{shared: true, partitioned: true, by: &partitioner{partition}}
 }
 
 // Partitioned reports whether s came from [PartitionBy].
@@ -107,7 +114,9 @@ type Spelling uint8
 
 // The bits of a [Spelling].
 const (
-	// FoldCase lowers the case, as for a citext column or lower(email).
+	// FoldCase lowers the case, as for a citext column or lower(email). Locales
+	// disagree on I and on letters outside ASCII, so a key with those is sent as
+	// it is first, and then in their lower cases until one finds a row.
 	FoldCase = Spelling(keys.FoldCase)
 	// TrimPadding drops trailing spaces, as for a char(n) column.
 	TrimPadding = Spelling(keys.TrimPadding)
@@ -117,7 +126,7 @@ const (
 
 // complete checks the options that no policy can change, and fills in defaults.
 func (o *Options) complete(name string, g *Group) error {
-	if o.Share.partitioned && o.Share.partition == nil {
+	if o.Share.partitioned && o.Share.by.name == nil {
 		return errors.New("PartitionBy needs a function")
 	}
 	if o.SourceTimeout < 0 {

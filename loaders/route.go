@@ -6,7 +6,6 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/fanin-go/fanin/internal/keys"
 	"github.com/fanin-go/fanin/reqscope"
 )
 
@@ -42,7 +41,7 @@ func (l *Loader[K, V]) locate(ctx context.Context, n int, at *place[K, V]) (err 
 		return ErrClosed
 	}
 	if l.options.Share.partitioned {
-		if at.partition, err = l.partitionOf(ctx, mode); err != nil {
+		if at.partition, err = l.partitionOf(ctx); err != nil {
 			return err
 		}
 	}
@@ -64,24 +63,6 @@ func (l *Loader[K, V]) locate(ctx context.Context, n int, at *place[K, V]) (err 
 		}
 	}
 	return nil
-}
-
-func (l *Loader[K, V]) partitionOf(ctx context.Context, mode reqscope.Mode) (string, error) {
-	if mode&reqscope.InFetch != 0 {
-		if inherited := Partition(ctx); inherited != "" {
-			return inherited, nil
-		}
-	}
-	partition, err := try(l.group, func() (string, error) { return l.options.Share.partition(ctx) })
-	switch {
-	case err != nil:
-		return "", l.errorf("partition: %w", err)
-	case partition == "":
-		return "", l.errorf("the partition function returned no name")
-	case len(partition) > keys.MaxBytes:
-		return "", l.errorf("the partition's name is longer than the limit of %d bytes", keys.MaxBytes)
-	}
-	return partition, nil
 }
 
 // route is the steps that one key takes.
@@ -113,7 +94,7 @@ func (l *Loader[K, V]) route(ctx context.Context, at *place[K, V], key K) route 
 		return r
 	}
 	r.memo, r.join = p.memo, p.coalesce
-	if at.mode&reqscope.Mutating != 0 || p.processTTL == 0 && p.redisTTL == 0 || l.awaitsRetry(at.partition, key) {
+	if at.mode&reqscope.Mutating != 0 || p.processTTL == 0 && p.redisTTL == 0 || !l.keys.Cacheable(key) || l.awaitsRetry(at.partition, key) {
 		return r
 	}
 	r.process = p.processTTL > 0 && l.inCohort(processCohort, p.processRamp, at.partition, key)

@@ -39,11 +39,11 @@ type Source[K comparable, V any] struct {
 
 // Batch is the input of one fetch.
 type Batch[K comparable] struct {
-	// Keys are distinct, and in their canonical spelling.
+	// Keys are distinct, and spelled as [Options.Spelling] says.
 	Keys []K
 	// Partition is empty unless the loader is partitioned.
 	Partition string
-	// Canonical returns a row's key in the spelling of Keys.
+	// Canonical returns one key for all the spellings of a row's key.
 	Canonical func(K) K
 }
 
@@ -99,32 +99,4 @@ func NoSource[K comparable, V any]() Source[K, V] {
 	return Source[K, V]{closuresOnly: true, Fetch: func(context.Context, Batch[K]) (map[K]V, error) {
 		return nil, errors.New("fanin: the loader has no source; call GetOrLoad")
 	}}
-}
-
-// Partition returns, inside a fetch, the partition that is being fetched.
-func Partition(ctx context.Context) string {
-	if fetch, ok := ctx.Value(fetchKey{}).(*fetchContext); ok {
-		return fetch.partition
-	}
-	return ""
-}
-
-// fetchContext ends with its batch, and has a caller's values only if the batch
-// is that caller's alone.
-type fetchContext struct {
-	context.Context
-	values    context.Context // or nil
-	partition string
-}
-
-type fetchKey struct{}
-
-func (c *fetchContext) Value(key any) any {
-	if _, ok := key.(fetchKey); ok {
-		return c
-	}
-	if value := c.Context.Value(key); value != nil || c.values == nil {
-		return value
-	}
-	return c.values.Value(key)
 }

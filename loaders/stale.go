@@ -68,11 +68,10 @@ func (ln *lane[K, V]) staleStands(f *flight[K, V]) bool {
 // allowsStale never accepts an error that is the source's real answer,
 // whatever the loader's predicate says.
 func (l *Loader[K, V]) allowsStale(err error) bool {
-	if l.isNotFound(err) || errors.Is(err, ErrBadKey) || errors.Is(err, fs.ErrPermission) {
+	if missing, ok := errors.AsType[*maskedError](err); ok && missing.absence != nil || errors.Is(err, ErrBadKey) || errors.Is(err, fs.ErrPermission) {
 		return false
 	}
-	var sql interface{ SQLState() string }
-	if errors.As(err, &sql) && slices.ContainsFunc(refusalStates, func(prefix string) bool { return strings.HasPrefix(sql.SQLState(), prefix) }) {
+	if sql, ok := errors.AsType[sqlError](err); ok && slices.ContainsFunc(refusalStates, func(prefix string) bool { return strings.HasPrefix(sql.SQLState(), prefix) }) {
 		return false
 	}
 	if l.options.StaleIf != nil {

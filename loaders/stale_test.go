@@ -96,8 +96,11 @@ func TestNoPredicateAllowsAStaleValueForARefusal(t *testing.T) {
 func TestNoPredicateAllowsAStaleValueForNotFoundOrABadKey(t *testing.T) {
 	for _, err := range []error{loaders.ErrNotFound, loaders.ErrBadKey} {
 		withExpired(t, loaders.Options{StaleFor: time.Hour, StaleIf: func(error) bool { return true }}, func(t *testing.T, n *node) {
-			n.db.Fail(err)
+			n.db.Fail(loaders.KeyErrors[int]{1: err})
 			n.begin(newScope(t), 1).wantError(err)
+			n.db.Fail(err)
+			_, failure := n.Load(newScope(t), 2)
+			wantEqual(t, "failed", failure != nil, true)
 		})
 	}
 }

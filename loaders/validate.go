@@ -170,7 +170,7 @@ func (b *shadowBatch[K, V]) readSource(ctx context.Context, checks []*check[K, V
 	var outcomes []outcome[V]
 	err := ctx.Err()
 	if err == nil {
-		outcomes, err = b.loader.readSource(&fetchContext{Context: ctx, partition: b.partition}, info, b.partition, keys, nil)
+		outcomes, err = b.loader.readSource(b.loader.newFetchContext(ctx, nil, b.partition), info, b.partition, keys, nil)
 		err = errors.Join(err, ctx.Err()) // a late result is stored nowhere
 	}
 	for i, c := range checks {

@@ -80,8 +80,8 @@ func TestSpellingAppliesToTheIDOnly(t *testing.T) {
 		Code  string `fanin:"id"`
 		Match string
 	}
-	got, err := plan[key](t, keys.FoldCase|keys.TrimPadding).Canonical(key{"ÄB  ", "Keep "})
-	if want := (key{"äb", "Keep "}); got != want || err != nil {
+	got, err := plan[key](t, keys.FoldCase|keys.TrimPadding).Canonical(key{"AB  ", "Keep "})
+	if want := (key{"ab", "Keep "}); got != want || err != nil {
 		t.Errorf("got %q, %v; want %q", got, err, want)
 	}
 }
@@ -107,6 +107,7 @@ func FuzzText(f *testing.F) {
 	f.Add("a,b", "c", "a", "b,c", int32(1))
 	f.Add(`a\`, "b", "a", `\b`, int32(-1))
 	f.Add("A ", "", "a", " ", int32(0))
+	f.Add("É", "I", "é", "i", int32(0))
 	p := plan[key](f, keys.FoldCase|keys.TrimPadding)
 	f.Fuzz(func(t *testing.T, a, b, c, d string, n int32) {
 		x, errX := p.Canonical(key{a, b, n})
@@ -115,7 +116,7 @@ func FuzzText(f *testing.F) {
 			return
 		}
 		textX, textY := string(p.AppendID(nil, &x)), string(p.AppendID(nil, &y))
-		if (x == y) != (textX == textY) {
+		if (p.Fold(x) == p.Fold(y)) != (textX == textY) || (x == y) != (textX == textY && string(p.AppendArgs(nil, &x)) == string(p.AppendArgs(nil, &y))) {
 			t.Fatalf("%q and %q have the texts %q and %q", x, y, textX, textY)
 		}
 		if again, err := p.Canonical(x); err == nil && again != x {

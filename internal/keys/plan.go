@@ -120,6 +120,11 @@ func classOf(t reflect.Type) (Class, bool) {
 // Parts returns the key's scalars in field order. Callers must not change them.
 func (p *Plan[K]) Parts() []Part { return p.parts }
 
+// Nullable reports whether a part can be NULL.
+func (p *Plan[K]) Nullable() bool {
+	return slices.ContainsFunc(p.parts, func(part Part) bool { return part.valid != 0 })
+}
+
 // HasArgs reports whether one entity can have several keys.
 func (p *Plan[K]) HasArgs() bool {
 	return slices.ContainsFunc(p.parts, func(part Part) bool { return !part.ID })

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+	"unsafe"
 
 	"github.com/google/uuid"
 )
@@ -24,21 +25,23 @@ const (
 	UUIDText
 )
 
-// ErrNull reports a key with a NULL in it, which no row can match.
+// ErrNull reports a key whose whole id is NULL, which no row can match.
 var ErrNull = errors.New("the key is NULL")
 
 // Plain reports that every key is valid and canonical as it stands.
 func (p *Plan[K]) Plain() bool { return p.plain }
 
-// Canonical returns key in its kind's spelling. Its errors never quote the key.
+// Canonical returns the one form of all the spellings that no database tells
+// apart from key. Its errors never quote the key.
 func (p *Plan[K]) Canonical(key K) (K, error) {
-	size := 0
+	size, named := 0, len(p.parts) == 0
 	for i := range p.parts {
 		part := &p.parts[i]
-		if part.valid != 0 && !*at[bool](&key, part.valid) {
-			return key, ErrNull
+		if p.Null(&key, i) {
+			part.clear(unsafe.Pointer(&key))
+			continue
 		}
-		if part.Class != String {
+		if named = named || part.ID; part.Class != String {
 			continue
 		}
 		text := at[string](&key, part.offset)
@@ -53,7 +56,35 @@ func (p *Plan[K]) Canonical(key K) (K, error) {
 			*text = canonical
 		}
 	}
+	if !named {
+		return key, ErrNull
+	}
 	return key, nil
+}
+
+// clear zeroes what a NULL wrapper holds, so that all NULLs are one key.
+func (part *Part) clear(key unsafe.Pointer) {
+	if value := unsafe.Add(key, part.offset); part.Class == String {
+		*(*string)(value) = ""
+	} else {
+		clear(unsafe.Slice((*byte)(value), part.size))
+	}
+}
+
+// Null reports whether a part is a nullable wrapper that holds no value.
+func (p *Plan[K]) Null(key *K, part int) bool {
+	return p.parts[part].valid != 0 && !*at[bool](key, p.parts[part].valid)
+}
+
+// Cacheable reports whether a write can name the key's entity. It cannot if a
+// part of the id is NULL.
+func (p *Plan[K]) Cacheable(key K) bool {
+	for i := range p.parts {
+		if p.parts[i].ID && p.Null(&key, i) {
+			return false
+		}
+	}
+	return true
 }
 
 func (s Spelling) apply(text string) (string, error) {
@@ -65,7 +96,9 @@ func (s Spelling) apply(text string) (string, error) {
 		if !utf8.ValidString(text) {
 			return "", errors.New("it is not valid UTF-8")
 		}
-		text = strings.ToLower(text)
+		if !dependsOnLocale(text) {
+			text = strings.ToLower(text)
+		}
 	}
 	if s&UUIDText != 0 {
 		id, err := uuid.Parse(text)
@@ -111,11 +144,11 @@ func (p *Plan[K]) Clone(key K) K {
 }
 
 // CanonicalID is [Plan.Canonical] for a key whose arguments do not matter, and
-// so may be NULL.
+// so may have any length.
 func (p *Plan[K]) CanonicalID(key K) (K, error) {
-	for _, part := range p.parts {
-		if !part.ID && part.valid != 0 {
-			*at[bool](&key, part.valid) = true
+	for i := range p.parts {
+		if part := &p.parts[i]; !part.ID {
+			part.clear(unsafe.Pointer(&key))
 		}
 	}
 	return p.Canonical(key)

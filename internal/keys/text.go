@@ -10,14 +10,24 @@ import (
 )
 
 // The text of an id is its parts joined by commas, with commas and backslashes
-// escaped. It does not depend on Go types, so that a deploy that widens an
+// escaped, and \N for NULL. It does not depend on Go types, so that a deploy that widens an
 // int32, or turns a string into a UUID, still names the same entity.
 
 // AppendID appends the text of the key's id.
 func (p *Plan[K]) AppendID(text []byte, key *K) []byte { return p.appendParts(text, key, true) }
 
-// AppendArgs appends the text of the key's arguments.
-func (p *Plan[K]) AppendArgs(text []byte, key *K) []byte { return p.appendParts(text, key, false) }
+// AppendArgs appends the text that tells one entity's keys apart: the arguments,
+// and the id's own spelling if it is not the folded one.
+func (p *Plan[K]) AppendArgs(text []byte, key *K) []byte {
+	text = p.appendParts(text, key, false)
+	if p.Fold(*key) != *key {
+		p.respell(*key, func(own string) string {
+			text = appendEscaped(append(text, ','), own)
+			return own
+		})
+	}
+	return text
+}
 
 func (p *Plan[K]) appendParts(text []byte, key *K, id bool) []byte {
 	first := true
@@ -29,6 +39,10 @@ func (p *Plan[K]) appendParts(text []byte, key *K, id bool) []byte {
 			text = append(text, ',')
 		}
 		first = false
+		if p.Null(key, i) {
+			text = append(text, `\N`...)
+			continue
+		}
 		switch p.parts[i].Class {
 		case Int:
 			text = strconv.AppendInt(text, p.Int(key, i), 10)
@@ -37,7 +51,11 @@ func (p *Plan[K]) appendParts(text []byte, key *K, id bool) []byte {
 		case Bool:
 			text = strconv.AppendBool(text, p.Bool(key, i))
 		case String:
-			text = appendEscaped(text, p.String(key, i))
+			if id {
+				text = appendEscaped(text, p.spelling.fold(p.String(key, i)))
+			} else {
+				text = appendEscaped(text, p.String(key, i))
+			}
 		case UUID:
 			text = append(text, uuid.UUID(p.UUID(key, i)).String()...)
 		}
@@ -117,6 +135,7 @@ func (id ID) parsePart(class Class, part string) (string, error) {
 	case UUID:
 		return UUIDText.apply(part)
 	default:
-		return id.Spelling.apply(part)
+		canonical, err := id.Spelling.apply(part)
+		return id.Spelling.fold(canonical), err
 	}
 }

@@ -42,6 +42,10 @@ func (a arrays[K]) of(batch []K) ([]any, error) {
 			if i > 0 {
 				text = append(text, ',')
 			}
+			if a.plan.Null(&batch[i], part) {
+				text = append(text, "NULL"...)
+				continue
+			}
 			if !valuer {
 				text = a.appendPlain(text, &batch[i], part)
 				continue

@@ -1,0 +1,114 @@
+package loaders
+
+import (
+	"context"
+	"hash/maphash"
+
+	"github.com/fanin-go/fanin/internal/keys"
+)
+
+// fetchContext ends with its batch, and has a caller's values only if the batch
+// is that caller's alone.
+type fetchContext struct {
+	context.Context
+	values    context.Context // or nil
+	partition string
+	by        *partitioner // nil unless the loader is partitioned
+
+	// A direct fetch knows the one that it runs in, and a digest of its own keys.
+	outer  *fetchContext
+	loader member
+	keys   uint64
+}
+
+type fetchKey struct{}
+
+func (l *Loader[K, V]) newFetchContext(ctx, values context.Context, partition string) *fetchContext {
+	c := &fetchContext{Context: ctx, values: values, partition: partition, by: l.options.Share.by}
+	if c.outer, _ = ctx.Value(fetchKey{}).(*fetchContext); c.outer != nil && partition == "" {
+		c.partition = c.outer.partition
+	}
+	return c
+}
+
+func (c *fetchContext) Value(key any) any {
+	switch key := key.(type) {
+	case fetchKey:
+		return c
+	case *partitioner:
+		if key == c.by {
+			return c.partition
+		}
+	}
+	if value := c.Context.Value(key); value != nil || c.values == nil {
+		return value
+	}
+	return c.values.Value(key)
+}
+
+// Partition returns, inside a fetch, the partition that is being fetched.
+func Partition(ctx context.Context) string {
+	if fetch, ok := ctx.Value(fetchKey{}).(*fetchContext); ok {
+		return fetch.partition
+	}
+	return ""
+}
+
+// WithPartition returns a context in which the loaders declared with share load
+// from the named partition. A fetch needs it for a loader that is partitioned in
+// another way than its own.
+func WithPartition(ctx context.Context, share Sharing, name string) context.Context {
+	return context.WithValue(ctx, share.by, name)
+}
+
+func (l *Loader[K, V]) partitionOf(ctx context.Context) (string, error) {
+	by := l.options.Share.by
+	partition, named := ctx.Value(by).(string)
+	if !named {
+		if Partition(ctx) != "" {
+			return "", l.errorf("it was called from the fetch of a loader with another Share, whose partition means nothing to it; " +
+				"give both loaders the same PartitionBy value, or name the partition with loaders.WithPartition")
+		}
+		var err error
+		if partition, err = try(l.group, func() (string, error) { return by.name(ctx) }); err != nil {
+			return "", l.notAbsence(l.errorf("partition: %w", err))
+		}
+	}
+	switch {
+	case partition == "":
+		return "", l.errorf("the partition function returned no name")
+	case len(partition) > keys.MaxBytes:
+		return "", l.errorf("the partition's name is longer than the limit of %d bytes", keys.MaxBytes)
+	}
+	return partition, nil
+}
+
+const (
+	// maxDepth is how deep fetches may nest.
+	maxDepth = 10_000
+	// maxDirect is how many direct fetches a loader may run at once. It ends the
+	// recursion of a fetch that drops its context, before the stack overflows.
+	maxDirect = 100_000
+)
+
+var nestingSeed = maphash.MakeSeed()
+
+// descend refuses a direct fetch that would never end: one for the very keys of
+// a fetch around it. A key that is merely among an outer fetch's is no cycle.
+func (l *Loader[K, V]) descend(c *fetchContext, keys []K, running int32) error {
+	c.loader = l
+	for _, key := range keys {
+		c.keys += maphash.Comparable(nestingSeed, key)
+	}
+	depth := 0
+	for outer := c.outer; outer != nil; outer = outer.outer {
+		if outer.keys == c.keys && outer.loader == c.loader && outer.partition == c.partition {
+			return l.errorf("a cycle: its fetch loads keys that need themselves; keep the ids in the value, and load them in a resolver")
+		}
+		depth++
+	}
+	if depth >= maxDepth || running > maxDirect {
+		return l.errorf("fetches are nested too deeply, perhaps in a cycle; keep the ids in the value, and load them in a resolver")
+	}
+	return nil
+}

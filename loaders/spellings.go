@@ -1,0 +1,83 @@
+package loaders
+
+import (
+	"context"
+	"reflect"
+	"slices"
+)
+
+// lookup is the search for one key whose case the database may fold in its own way.
+type lookup[K comparable] struct {
+	position int
+	folded   K
+	// spellings are still to be sent. The first to be sent is the key's own.
+	spellings []K
+	own       bool
+	// doubted is set once a lower case has found a row. If capitals find it too,
+	// the source ignores case by itself, and has said that the row is not the key's.
+	doubted bool
+}
+
+// fetchSpellings is fetch for canonical keys. Under FoldCase it leaves to the
+// database which spellings are the same: a fetch has one spelling of an entity,
+// so every row of that entity is an answer to it.
+func (l *matcher[K, V]) fetchSpellings(ctx context.Context, keys []K) ([]outcome[V], error) {
+	if l.options.Spelling&FoldCase == 0 || !slices.ContainsFunc(keys, func(key K) bool { return l.keys.Fold(key) != key }) {
+		return l.fetch(ctx, keys)
+	}
+	pending := make([]*lookup[K], len(keys))
+	for i, key := range keys {
+		pending[i] = &lookup[K]{position: i, folded: l.keys.Fold(key), spellings: l.keys.Spellings(key), own: true}
+	}
+	outcomes := make([]outcome[V], len(keys))
+	for len(pending) > 0 {
+		var round []*lookup[K]
+		var folded []K
+		taken := map[K]bool{}
+		l.spelled = map[K]K{}
+		pending = slices.DeleteFunc(pending, func(k *lookup[K]) bool {
+			also := l.keys.Fold(k.spellings[0])
+			if taken[k.folded] || taken[also] {
+				return false
+			}
+			taken[k.folded], taken[also], l.spelled[k.folded] = true, true, k.spellings[0]
+			round, folded = append(round, k), append(folded, k.folded)
+			return true
+		})
+		answers, err := l.fetch(ctx, folded)
+		if err != nil {
+			return nil, err
+		}
+		for i, k := range round {
+			if l.consider(k, answers[i], &outcomes[k.position]); len(k.spellings) > 0 {
+				pending = append(pending, k)
+			}
+		}
+	}
+	return outcomes, nil
+}
+
+// consider takes the answer to a lookup's first spelling, and leaves it those
+// that are still worth sending.
+func (l *matcher[K, V]) consider(k *lookup[K], answer outcome[V], result *outcome[V]) {
+	sent, found := k.spellings[0], answer.err == nil && answer.Found && !blank(answer.Value)
+	switch k.spellings = k.spellings[1:]; {
+	case k.doubted && found:
+		*result = outcome[V]{Item: l.absent()}
+	case k.doubted:
+	case found:
+		*result, k.spellings = answer, nil
+		if capitals := l.keys.Capitals(sent); !k.own && capitals != sent {
+			k.spellings, k.doubted = []K{capitals}, true
+		}
+	case result.err == nil:
+		*result = answer
+	}
+	k.own = false
+}
+
+// blank reports what sources give for a key without rows: nil, zero or an empty list.
+func blank[V any](value V) bool {
+	v := reflect.ValueOf(&value).Elem()
+	return v.IsZero() || (v.Kind() == reflect.Slice || v.Kind() == reflect.Map) && v.Len() == 0
+}
