@@ -21,7 +21,7 @@ func benchmark[V any](b *testing.B, v V) {
 			}
 		})
 	}
-	run("Copy", func() { plan.Copy(v) })
+	run("Copy", func() { must(plan.Copy(v)) })
 	run("Size", func() { size(v) })
 	run("Marshal", func() { must(codec.Marshal(v)) })
 	run("Unmarshal", func() { must(codec.Unmarshal(encoded)) })

@@ -21,7 +21,7 @@ func TestRandomRowsAreTheSameFromEveryLayer(t *testing.T) {
 	codec, plan := must(values.NewCodec[*row]()), must(values.NewPlan[*row]())
 	for seed := range uint64(500) {
 		want := randomRow(seed)
-		for layer, got := range map[string]*row{"Redis": throughRedis(t, codec, want), "process": plan.Copy(want)} {
+		for layer, got := range map[string]*row{"Redis": throughRedis(t, codec, want), "process": must(plan.Copy(want))} {
 			if !reflect.DeepEqual(got, want) || !values.Equal(got, want) {
 				t.Fatalf("seed %d from %s:\n got %+v\nwant %+v", seed, layer, got, want)
 			}
@@ -42,7 +42,7 @@ func TestRowIsIdenticalUnderANonUTCZone(t *testing.T) {
 	}
 	now := time.Unix(1_700_000_000, 123_456_789)
 	want := post{now, now.UTC(), 1<<53 + 1, nil, []string{}, "kept"}
-	for _, got := range []post{throughRedis(t, must(values.NewCodec[post]()), want), must(values.NewPlan[post]()).Copy(want)} {
+	for _, got := range []post{throughRedis(t, must(values.NewCodec[post]()), want), copyOf(want)} {
 		if !reflect.DeepEqual(got, want) || got.Local != want.Local || got.UTC != want.UTC {
 			t.Errorf("got %#v, want %#v", got, want)
 		}
@@ -51,7 +51,7 @@ func TestRowIsIdenticalUnderANonUTCZone(t *testing.T) {
 
 func carried[V any](t *testing.T, want V) {
 	t.Helper()
-	for _, got := range []V{throughRedis(t, must(values.NewCodec[V]()), want), must(values.NewPlan[V]()).Copy(want)} {
+	for _, got := range []V{throughRedis(t, must(values.NewCodec[V]()), want), copyOf(want)} {
 		if fmt.Sprint(got) != fmt.Sprint(want) || !values.Equal(got, want) {
 			t.Errorf("%T: got %v, want %v", want, got, want)
 		}
@@ -230,7 +230,7 @@ func TestFingerprintFollowsTheShape(t *testing.T) {
 // A change to these bytes needs a new layoutVersion.
 func TestStoredFormIsStable(t *testing.T) {
 	got := fmt.Sprintf("%s %x", values.Fingerprint[*user](), must(must(values.NewCodec[*user]()).Marshal(someUser(7))))
-	const want = "7e1a931c2a5c8d0da00109eb176cca4f 9407a6757365722037b17573657237406578616d706c652e636f6d93ce6553f10000c3"
+	const want = "9cef53a5e57336f78f56ebc441823472 9407a6757365722037b17573657237406578616d706c652e636f6d93ce6553f10000c3"
 	if got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}

@@ -235,7 +235,7 @@ func (c *codecCompiler) structure(t reflect.Type, path string) (coder, error) {
 			continue
 		}
 		if marshals {
-			return m.coder(path), nil
+			return m.coder(t, path), nil
 		}
 		return coder{}, fmt.Errorf("%s.%s is private, and %v has no binary, gob, text or JSON marshaler and unmarshaler of its own", path, f.Name, t)
 	}
@@ -244,7 +244,7 @@ func (c *codecCompiler) structure(t reflect.Type, path string) (coder, error) {
 	if err != nil && m.name == binaryMarshaler {
 		// Such as url.URL, whose private state is one level down.
 		c.started = before
-		return m.coder(path), nil
+		return m.coder(t, path), nil
 	}
 	return compiled, err
 }

@@ -1,9 +1,10 @@
 package values
 
 import (
-	"context"
 	"fmt"
 	"reflect"
+	"slices"
+	"strings"
 	"sync"
 )
 
@@ -15,7 +16,18 @@ type Plan[V any] struct {
 
 // deepenFunc turns dst, a shallow copy of src, into a deep one. Both are
 // addressable. It is nil for a type whose shallow copy shares nothing mutable.
-type deepenFunc func(dst, src reflect.Value, made copies)
+type deepenFunc func(dst, src reflect.Value, made copies) *refusal
+
+// refusal says why a part of a value cannot be copied.
+type refusal struct {
+	reason string
+	steps  []string // the path to the part, last step first
+}
+
+func (r *refusal) in(step string) *refusal {
+	r.steps = append(r.steps, step)
+	return r
+}
 
 // copies maps each reference that may be part of a cycle to its copy.
 type copies map[reference]reflect.Value
@@ -38,32 +50,49 @@ func NewPlan[V any]() (*Plan[V], error) {
 	return p, nil
 }
 
-// Copy returns a copy of v that shares no mutable memory with it, private
-// fields included. Inside an interface, where the type could not be checked in
-// advance, funcs, channels, errors and handles stay shared.
-func (p *Plan[V]) Copy(v V) V {
+// Copy returns a copy of v that shares no mutable memory with it. It fails on
+// what NewPlan could not see: an interface's content, or a marshaler's result.
+func (p *Plan[V]) Copy(v V) (V, error) {
 	if p.deepen == nil {
-		return v
+		return v, nil
 	}
 	w := p.walks.Get().(*copyWalk[V])
 	w.dst, w.src = v, v
-	p.deepen(reflect.ValueOf(&w.dst).Elem(), reflect.ValueOf(&w.src).Elem(), w.made)
+	refused := p.deepen(reflect.ValueOf(&w.dst).Elem(), reflect.ValueOf(&w.src).Elem(), w.made)
 	v = w.dst
 	*w = copyWalk[V]{made: emptied(w.made)}
 	p.walks.Put(w)
-	return v
+	if refused != nil {
+		slices.Reverse(refused.steps)
+		var none V
+		return none, fmt.Errorf("%s%s %s", rootPath(reflect.TypeFor[V]()), strings.Join(refused.steps, ""), refused.reason)
+	}
+	return v, nil
 }
 
 type copyCompiler struct {
 	started map[reflect.Type]*deepenFunc
 	dynamic *typeCache[deepenFunc]
-	// boxed is set for a type met inside an interface, too late to refuse it.
-	boxed   bool
-	refusal error
+	refusal error // the first
+}
+
+// refuse fails the plan. Inside an interface it is too late for that, so the
+// result fails each value in which the part is set.
+func (c *copyCompiler) refuse(path, format string, args ...any) deepenFunc {
+	reason := fmt.Sprintf(format, args...)
+	if c.refusal == nil {
+		c.refusal = fmt.Errorf("%s %s", path, reason)
+	}
+	return func(_, src reflect.Value, _ copies) *refusal {
+		if src.IsZero() {
+			return nil
+		}
+		return &refusal{reason: reason}
+	}
 }
 
 func (c *copyCompiler) compile(t reflect.Type, path string) deepenFunc {
-	if t.Size() == 0 || interned(t) || c.boxed && isHandle(t) {
+	if t.Size() == 0 || interned(t) || t == reflect.TypeFor[sync.Once]() {
 		return nil
 	}
 	if known, ok := c.started[t]; ok {
@@ -71,7 +100,7 @@ func (c *copyCompiler) compile(t reflect.Type, path string) deepenFunc {
 	}
 	// A type that contains itself gets this forwarder until it is compiled.
 	var deepen deepenFunc
-	known := deepenFunc(func(dst, src reflect.Value, made copies) { deepen(dst, src, made) })
+	known := deepenFunc(func(dst, src reflect.Value, made copies) *refusal { return deepen(dst, src, made) })
 	c.started[t] = &known
 	switch t.Kind() {
 	case reflect.Pointer:
@@ -87,64 +116,64 @@ func (c *copyCompiler) compile(t reflect.Type, path string) deepenFunc {
 	case reflect.Interface:
 		deepen = deepenBoxed(c.dynamic)
 	case reflect.Func, reflect.Chan, reflect.UnsafePointer:
-		if c.refusal == nil {
-			c.refusal = fmt.Errorf("%s is a %s, which cannot be copied", path, t.Kind())
-		}
+		deepen = c.refuse(path, "is a %s, which cannot be copied", t.Kind())
 	}
 	known = deepen
 	return deepen
 }
 
-// isHandle reports whether t points to something whose identity matters or that
-// other goroutines change: a sentinel error, a context, a connection pool.
-func isHandle(t reflect.Type) bool {
-	if t.Kind() != reflect.Pointer {
-		return false
+// deepen is the deepenFunc of the cloned type, or of a pointer to it.
+func (clone cloneFunc) deepen(dst, src reflect.Value, _ copies) *refusal {
+	inline := src.Kind() != reflect.Pointer
+	if inline {
+		src = src.Addr()
+	} else if src.IsNil() {
+		return nil
 	}
-	if t.Implements(reflect.TypeFor[error]()) || t.Implements(reflect.TypeFor[context.Context]()) ||
-		t.Implements(reflect.TypeFor[reflect.Type]()) {
-		return true
+	made, err := clone(src)
+	if err != nil {
+		return &refusal{reason: "cannot be copied: " + err.Error()}
 	}
-	if !holdsLock(t.Elem()) {
-		return false
+	if inline {
+		made = made.Elem()
 	}
-	for f := range t.Elem().Fields() {
-		if f.IsExported() {
-			return false
-		}
-	}
-	return true
+	dst.Set(made)
+	return nil
 }
 
 // deepenReference builds the copy of a pointer, slice or map: allocate gives
 // dst memory of its own, and fill, if any, completes it.
 func deepenReference(t reflect.Type, allocate func(dst, src reflect.Value), fill deepenFunc) deepenFunc {
 	remember := mayCycle(t)
-	return func(dst, src reflect.Value, made copies) {
+	return func(dst, src reflect.Value, made copies) *refusal {
 		if src.IsNil() {
-			return
+			return nil
 		}
 		if !remember {
 			allocate(dst, src)
 		} else if earlier, ok := made[referenceOf(src)]; ok {
 			dst.Set(earlier)
-			return
+			return nil
 		} else {
 			allocate(dst, src)
 			// dst may be a map's reused temporary, so keep its value and not its place.
 			made[referenceOf(src)] = reflect.ValueOf(dst.Interface())
 		}
-		if fill != nil {
-			fill(dst, src, made)
+		if fill == nil {
+			return nil
 		}
+		return fill(dst, src, made)
 	}
 }
 
 func (c *copyCompiler) pointer(t reflect.Type, path string) deepenFunc {
 	elem := t.Elem()
+	if clone := cloner(elem); clone != nil {
+		return clone.deepen
+	}
 	var fill deepenFunc
 	if deepen := c.compile(elem, path); deepen != nil {
-		fill = func(dst, src reflect.Value, made copies) { deepen(dst.Elem(), src.Elem(), made) }
+		fill = func(dst, src reflect.Value, made copies) *refusal { return deepen(dst.Elem(), src.Elem(), made) }
 	}
 	return deepenReference(t, func(dst, src reflect.Value) {
 		p := reflect.New(elem)
@@ -156,7 +185,7 @@ func (c *copyCompiler) pointer(t reflect.Type, path string) deepenFunc {
 func (c *copyCompiler) slice(t reflect.Type, path string) deepenFunc {
 	elem := t.Elem()
 	fill := deepenEach(c.compile(elem, path+"[]"))
-	if fill != nil && elem.Kind() == reflect.Pointer && !mayCycle(elem) {
+	if fill != nil && elem.Kind() == reflect.Pointer && !mayCycle(elem) && cloner(elem.Elem()) == nil {
 		fill = deepenRows(elem.Elem(), c.compile(elem.Elem(), path+"[]"))
 	}
 	empty := reflect.MakeSlice(t, 0, 0)
@@ -178,20 +207,23 @@ func deepenEach(deepen deepenFunc) deepenFunc {
 	if deepen == nil {
 		return nil
 	}
-	return func(dst, src reflect.Value, made copies) {
+	return func(dst, src reflect.Value, made copies) *refusal {
 		for i := range src.Len() {
-			deepen(dst.Index(i), src.Index(i), made)
+			if refused := deepen(dst.Index(i), src.Index(i), made); refused != nil {
+				return refused.in("[]")
+			}
 		}
+		return nil
 	}
 }
 
 // deepenRows copies all the rows of a []*T into one block.
 func deepenRows(row reflect.Type, deepen deepenFunc) deepenFunc {
 	rows := reflect.SliceOf(row)
-	return func(dst, src reflect.Value, made copies) {
+	return func(dst, src reflect.Value, made copies) *refusal {
 		n := src.Len()
 		if n == 0 {
-			return
+			return nil
 		}
 		block := reflect.MakeSlice(rows, n, n)
 		for i := range n {
@@ -201,10 +233,13 @@ func deepenRows(row reflect.Type, deepen deepenFunc) deepenFunc {
 			}
 			to.Set(from)
 			if deepen != nil {
-				deepen(to, from, made)
+				if refused := deepen(to, from, made); refused != nil {
+					return refused.in("[]")
+				}
 			}
 			dst.Index(i).Set(to.Addr())
 		}
+		return nil
 	}
 }
 
@@ -212,16 +247,23 @@ func (c *copyCompiler) mapping(t reflect.Type, path string) deepenFunc {
 	deepenKey, deepenElem := c.compile(t.Key(), path+"[key]"), c.compile(t.Elem(), path+"[]")
 	return deepenReference(t, func(dst, src reflect.Value) {
 		dst.Set(reflect.MakeMapWithSize(t, src.Len()))
-	}, func(dst, src reflect.Value, made copies) {
+	}, func(dst, src reflect.Value, made copies) *refusal {
 		if src.Len() == 0 {
-			return
+			return nil
 		}
 		key, elem := newMapSlot(t.Key(), deepenKey), newMapSlot(t.Elem(), deepenElem)
 		for entry := src.MapRange(); entry.Next(); {
 			key.src.SetIterKey(entry)
 			elem.src.SetIterValue(entry)
-			dst.SetMapIndex(key.copy(made), elem.copy(made))
+			if refused := key.copy(made); refused != nil {
+				return refused.in("[key]")
+			}
+			if refused := elem.copy(made); refused != nil {
+				return refused.in("[]")
+			}
+			dst.SetMapIndex(key.dst, elem.dst)
 		}
+		return nil
 	})
 }
 
@@ -233,53 +275,111 @@ type mapSlot struct {
 
 func newMapSlot(t reflect.Type, deepen deepenFunc) mapSlot {
 	s := mapSlot{src: reflect.New(t).Elem(), deepen: deepen}
-	if deepen != nil {
+	if s.dst = s.src; deepen != nil {
 		s.dst = reflect.New(t).Elem()
 	}
 	return s
 }
 
-func (s mapSlot) copy(made copies) reflect.Value {
+func (s mapSlot) copy(made copies) *refusal {
 	if s.deepen == nil {
-		return s.src
+		return nil
 	}
 	s.dst.Set(s.src)
-	s.deepen(s.dst, s.src, made)
-	return s.dst
+	return s.deepen(s.dst, s.src, made)
 }
 
 func (c *copyCompiler) structure(t reflect.Type, path string) deepenFunc {
+	if isLock(t) {
+		return func(dst, _ reflect.Value, _ copies) *refusal {
+			dst.SetZero() // Nobody would unlock the copy.
+			return nil
+		}
+	}
+	if clone := cloner(t); clone != nil {
+		return clone.deepen
+	}
+	fields := c.fields(t, path)
+	// An opaque type of the program's own may have sentinels too, so its
+	// marshaler goes first. It may not expect a cycle, or carry everything.
+	m, ok := ownMarshaler(t)
+	if !ok || fields == nil || !anyField(t, hidesPointer) || anyField(t, reflect.StructField.IsExported) || mayCycle(t) {
+		return fields
+	}
+	return func(dst, src reflect.Value, made copies) *refusal {
+		if cloneFunc(m.clone).deepen(dst, src, made) == nil {
+			return nil
+		}
+		return fields(dst, src, made)
+	}
+}
+
+func (c *copyCompiler) fields(t reflect.Type, path string) deepenFunc {
 	var indexes []int
 	var deepens []deepenFunc
+	locked := holdsLock(t)
 	for f := range t.Fields() {
-		if deepen := c.compile(f.Type, path+"."+f.Name); deepen != nil {
+		var deepen deepenFunc
+		switch path := path + "." + f.Name; {
+		case !holdsData(f) || isFrozen(f):
+		case isForeign(f) && locked:
+			deepen = c.refuse(path, "is private to %v, which has a lock and so may be in use", t)
+		case isForeign(f) && hidesPointer(f):
+			deepen = c.refuse(path, "holds a pointer that is private to %v, which offers no way to copy it", t)
+		default:
+			deepen = c.compile(f.Type, path)
+		}
+		if deepen != nil {
 			indexes, deepens = append(indexes, f.Index[0]), append(deepens, deepen)
 		}
 	}
 	if indexes == nil {
 		return nil
 	}
-	return func(dst, src reflect.Value, made copies) {
+	return func(dst, src reflect.Value, made copies) *refusal {
 		for n, i := range indexes {
-			deepens[n](field(dst, i), field(src, i), made)
+			if refused := deepens[n](field(dst, i), field(src, i), made); refused != nil {
+				return refused.in("." + t.Field(i).Name)
+			}
 		}
+		return nil
 	}
 }
 
 func deepenBoxed(dynamic *typeCache[deepenFunc]) deepenFunc {
 	compile := func(t reflect.Type) deepenFunc {
-		c := copyCompiler{started: map[reflect.Type]*deepenFunc{}, dynamic: dynamic, boxed: true}
-		return c.compile(t, "")
+		c := copyCompiler{started: map[reflect.Type]*deepenFunc{}, dynamic: dynamic}
+		return c.boxed(t)
 	}
-	return func(dst, src reflect.Value, made copies) {
+	return func(dst, src reflect.Value, made copies) *refusal {
 		if src.IsNil() {
-			return
+			return nil
 		}
 		content := src.Elem()
 		if deepen := dynamic.get(content.Type(), compile); deepen != nil {
 			to := addressable(content)
-			deepen(to, addressable(content), made)
+			if refused := deepen(to, addressable(content), made); refused != nil {
+				return refused.in(".(" + content.Type().String() + ")")
+			}
 			dst.Set(to)
 		}
+		return nil
 	}
+}
+
+// boxed compiles an interface's content, which may be a handle rather than data.
+func (c *copyCompiler) boxed(t reflect.Type) deepenFunc {
+	switch {
+	case t.Kind() != reflect.Pointer || interned(t):
+	case t.Implements(reflect.TypeFor[error]()):
+		return func(_, src reflect.Value, _ copies) *refusal {
+			if err, _ := reflect.TypeAssert[error](src); isSealed(err) {
+				return nil
+			}
+			return &refusal{reason: "is an error that its holder can change, and errors.Is would not match a copy"}
+		}
+	case holdsLock(t.Elem()) && !anyField(t.Elem(), reflect.StructField.IsExported):
+		return c.refuse("", "has a lock and only private fields, and so may be in use")
+	}
+	return c.compile(t, "")
 }

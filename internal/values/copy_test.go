@@ -2,16 +2,25 @@ package values_test
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"math/big"
 	"net/netip"
 	"reflect"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
+	"unique"
+
+	"github.com/jackc/pgx/v5"
+	"golang.org/x/text/language"
 
 	"github.com/fanin-go/fanin/internal/values"
 )
+
+func copyOf[V any](v V) V { return must(must(values.NewPlan[V]()).Copy(v)) }
 
 // scribble overwrites everything that a caller can reach from v.
 func scribble(v reflect.Value) {
@@ -48,7 +57,7 @@ func TestEditingACopyLeavesTheOriginal(t *testing.T) {
 	plan := must(values.NewPlan[*row]())
 	for seed := range uint64(300) {
 		original := randomRow(seed)
-		scribble(reflect.ValueOf(plan.Copy(original)))
+		scribble(reflect.ValueOf(must(plan.Copy(original))))
 		if !reflect.DeepEqual(original, randomRow(seed)) {
 			t.Fatalf("seed %d: the original changed", seed)
 		}
@@ -57,20 +66,20 @@ func TestEditingACopyLeavesTheOriginal(t *testing.T) {
 
 func TestAppendingToACopyLeavesTheOriginal(t *testing.T) {
 	original := make([]int, 0, 4)
-	if grown := append(must(values.NewPlan[[]int]()).Copy(original), 1); original[:1][0] == grown[0] {
+	if grown := append(copyOf(original), 1); original[:1][0] == grown[0] {
 		t.Error("the copy shares the original's spare capacity")
 	}
 }
 
 func TestCopyKeepsCycles(t *testing.T) {
 	original := ring()
-	root := must(values.NewPlan[*tree]()).Copy(original)
+	root := copyOf(original)
 	if root == original || root.Next == original.Next || root.Next.Next != root ||
 		root.Children[0] != root || root.ByName["root"] != root || root.ByName["next"] != root.Next {
 		t.Errorf("got %p %+v from %p %+v", root, root, original, original)
 	}
 	document := cyclicDocument()
-	copied := must(values.NewPlan[map[string]any]()).Copy(document)
+	copied := copyOf(document)
 	if !values.Equal(copied, document) {
 		t.Error("the cyclic document changed")
 	}
@@ -83,8 +92,12 @@ func TestCopyKeepsCycles(t *testing.T) {
 func TestCopyKeepsIdentities(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	original := []any{io.EOF, ctx, time.Now(), netip.MustParseAddr("fe80::1%eth0"), reflect.TypeFor[int](), make(chan int)}
-	for i, got := range must(values.NewPlan[[]any]()).Copy(original) {
+	original := []any{
+		io.EOF, ctx, time.Now(), netip.MustParseAddr("fe80::1%eth0"), reflect.TypeFor[int](),
+		fmt.Errorf("reading: %w", errors.Join(io.EOF, context.DeadlineExceeded, syscall.EPIPE)), pgx.ErrNoRows,
+		time.Local, unique.Make("name"), language.MustParse("de-CH-1996"),
+	}
+	for i, got := range copyOf(original) {
 		if got != original[i] {
 			t.Errorf("the copy of a %T is not == to it", got)
 		}
@@ -123,8 +136,8 @@ func TestHitsAllocateLittle(t *testing.T) {
 		run  func()
 		most float64
 	}{
-		"copying a row":    {func() { one.Copy(users[0]) }, 1},
-		"copying 100 rows": {func() { many.Copy(users) }, 3},
+		"copying a row":    {func() { must(one.Copy(users[0])) }, 1},
+		"copying 100 rows": {func() { must(many.Copy(users)) }, 3},
 		"decoding a row":   {func() { must(codec.Unmarshal(encoded)) }, 3},
 	} {
 		if got := fewestAllocations(c.run); got > c.most {

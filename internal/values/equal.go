@@ -4,12 +4,14 @@ import (
 	"math"
 	"math/big"
 	"reflect"
+	"time"
 )
 
 // Equal reports whether a caller could not tell a from b. It differs from
 // reflect.DeepEqual where that would report a false mismatch: NaN equals NaN,
-// times are compared by instant and offset, and in private fields, such as a
-// big.Int's digits, an empty slice or map equals a nil one.
+// times are compared by instant and offset, protobuf messages as protobuf does,
+// a lock's state does not count, and in private fields, such as a big.Int's
+// digits, an empty slice or map equals a nil one.
 func Equal[V any](a, b V) bool {
 	return comparison{}.equal(reflect.ValueOf(&a).Elem(), reflect.ValueOf(&b).Elem(), false)
 }
@@ -53,6 +55,14 @@ func (c comparison) equalStructs(a, b reflect.Value, private bool) bool {
 		_, yOffset := y.Zone()
 		return x.Equal(*y) && xOffset == yOffset
 	}
+	switch {
+	case isLock(t):
+		return true
+	case isMessage(t):
+		return equalMessages(a, b)
+	case isAPD(t):
+		return a.Addr().MethodByName("Cmp").Call([]reflect.Value{b.Addr()})[0].IsZero()
+	}
 	if x, ok := reflect.TypeAssert[*big.Float](a.Addr()); ok {
 		// Equal floats can have mantissas of different lengths.
 		y, _ := reflect.TypeAssert[*big.Float](b.Addr())
@@ -73,6 +83,14 @@ func (c comparison) equalReferences(a, b reflect.Value, private bool) bool {
 	pair := [2]reference{referenceOf(a), referenceOf(b)}
 	if pair[0] == pair[1] || c[pair] {
 		return true
+	}
+	if x, ok := reflect.TypeAssert[*time.Location](a); ok {
+		// The rest of a location is loaded on first use.
+		y, _ := reflect.TypeAssert[*time.Location](b)
+		return x.String() == y.String() && Equal(time.Unix(0, 0).In(x), time.Unix(0, 0).In(y))
+	}
+	if a.Kind() == reflect.Pointer && interned(a.Type()) {
+		return a.Type().Elem().Size() == 0
 	}
 	c[pair] = true
 	var equal bool

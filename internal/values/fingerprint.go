@@ -8,8 +8,9 @@ import (
 	"reflect"
 )
 
-// layoutVersion changes whenever [Codec] would misread older bytes.
-const layoutVersion = 1
+// layoutVersion changes whenever [Codec] would misread older bytes, or those
+// bytes may hold wrong values.
+const layoutVersion = 2
 
 // Fingerprint identifies the shape of a V: its types' names and kinds, and its
 // fields' names, order and tags. It is the same in every build.
@@ -28,7 +29,7 @@ func describe(w io.Writer, t reflect.Type, seen map[reflect.Type]int) {
 	seen[t] = len(seen)
 	fmt.Fprintf(w, "(%q %s", t.Name(), t.Kind())
 	defer fmt.Fprint(w, ")")
-	// The insides of these belong to the Go release, and are never encoded.
+	// The insides of these belong to a release of Go or protobuf, and are never encoded.
 	if isTime(t) || interned(t) {
 		return
 	}

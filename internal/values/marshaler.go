@@ -61,15 +61,16 @@ func declares(t, method reflect.Type) bool {
 
 // coder carries a value as its marshaler's bytes, or as false for the zero
 // value, which many marshalers cannot give back.
-func (m marshaler) coder(path string) coder {
+func (m marshaler) coder(t reflect.Type, path string) coder {
+	message := isMessage(t) // whose state a concurrent copy may be setting
 	return coder{
 		encode: func(e *encoder, v reflect.Value) error {
-			if v.IsZero() {
+			if !message && v.IsZero() {
 				return e.EncodeBool(false)
 			}
-			data, err := m.marshalExactly(v)
+			data, _, err := m.roundTrip(v.Addr())
 			if err != nil {
-				return fmt.Errorf("%s: %w", path, err)
+				return fmt.Errorf("%s: %w; supply Source.Codec", path, err)
 			}
 			if data == nil {
 				data = []byte{}
@@ -89,19 +90,31 @@ func (m marshaler) coder(path string) coder {
 	}
 }
 
-// marshalExactly reads its result back, because a marshaler that was written
-// for an API may round a number or leave out a secret.
-func (m marshaler) marshalExactly(v reflect.Value) ([]byte, error) {
-	data, err := m.marshal(v.Addr().Interface())
-	if err != nil {
-		return nil, err
+// roundTrip reads the bytes back into a new value and compares the two, because
+// a marshaler that was written for an API may round a number or leave out a secret.
+func (m marshaler) roundTrip(pointer reflect.Value) (data []byte, back reflect.Value, err error) {
+	t := pointer.Type().Elem()
+	back = reflect.New(t)
+	if data, err = m.marshal(pointer.Interface()); err == nil {
+		err = m.unmarshal(back.Interface(), bytes.Clone(data))
 	}
-	back := reflect.New(v.Type())
-	if err := m.unmarshal(back.Interface(), bytes.Clone(data)); err != nil {
-		return nil, err
+	if err == nil && !(comparison{}).equal(pointer.Elem(), back.Elem(), false) {
+		err = fmt.Errorf("the %s marshaler of %v loses part of the value", m.name, t)
 	}
-	if !(comparison{}).equal(v, back.Elem(), false) {
-		return nil, fmt.Errorf("the %s marshaler of %v loses part of the value; supply Source.Codec", m.name, v.Type())
+	return data, back, err
+}
+
+// clone is a cloneFunc. Copies are made where nothing else would catch a panic.
+func (m marshaler) clone(pointer reflect.Value) (clone reflect.Value, err error) {
+	t := pointer.Type().Elem()
+	if pointer.Elem().IsZero() {
+		return reflect.New(t), nil
 	}
-	return data, nil
+	defer func() {
+		if recover() != nil {
+			err = fmt.Errorf("the %s marshaler of %v panicked", m.name, t)
+		}
+	}()
+	_, clone, err = m.roundTrip(pointer)
+	return clone, err
 }

@@ -19,7 +19,8 @@ type sizeWalk[V any] struct {
 
 // Size returns a function that estimates the heap bytes that a V keeps alive,
 // beyond the V itself. Memory that the value reaches twice may count twice.
-// Private fields beside a mutex are left out, because reading them could race.
+// Private fields beside a mutex, and the insides of sync and atomic types, are
+// left out, because reading them could race.
 func Size[V any]() func(v V) int {
 	weigh := compileSize(reflect.TypeFor[V](), newAllocator(), &typeCache[weighFunc]{})
 	if weigh == nil {
@@ -50,7 +51,7 @@ func (c sizeCompiler) compile(t reflect.Type) weighFunc {
 	if isTime(t) {
 		return weighTime
 	}
-	if t.Size() == 0 || interned(t) {
+	if t.Size() == 0 || interned(t) || t.PkgPath() == "sync" || t.PkgPath() == "sync/atomic" {
 		return nil
 	}
 	if known, ok := c.started[t]; ok {

@@ -4,6 +4,7 @@ package values
 
 import (
 	"reflect"
+	"slices"
 	"sync"
 	"time"
 	"unsafe"
@@ -12,6 +13,7 @@ import (
 var (
 	timeType     = reflect.TypeFor[time.Time]()
 	locationType = reflect.TypeFor[*time.Location]()
+	rtypeType    = reflect.TypeOf(timeType)
 )
 
 // isTime also matches types declared as time.Time, which lack its marshalers.
@@ -27,8 +29,14 @@ func timeAt(v reflect.Value) *time.Time {
 // interned reports whether t refers to immutable memory whose address is part
 // of its meaning. That is all that time.Time and the netip types point to.
 func interned(t reflect.Type) bool {
-	return t == locationType || t.PkgPath() == "unique" || t.PkgPath() == "weak"
+	if t.Kind() == reflect.Pointer {
+		to := t.Elem()
+		return t == locationType || t == rtypeType || to.Size() == 0 || isContext(to)
+	}
+	return t.PkgPath() == "unique" || t.PkgPath() == "weak" || isContext(t) || isMessageState(t) || isDescriptor(t)
 }
+
+func isContext(t reflect.Type) bool { return t.Kind() == reflect.Struct && t.PkgPath() == "context" }
 
 // field returns field i of the addressable struct v, settable even if private.
 func field(v reflect.Value, i int) reflect.Value {
@@ -46,17 +54,13 @@ func addressable(v reflect.Value) reflect.Value {
 	return c
 }
 
+func isLock(t reflect.Type) bool {
+	return t == reflect.TypeFor[sync.Mutex]() || t == reflect.TypeFor[sync.RWMutex]()
+}
+
 // holdsLock reports whether t is a struct with a mutex of its own.
 func holdsLock(t reflect.Type) bool {
-	if t.Kind() != reflect.Struct {
-		return false
-	}
-	for f := range t.Fields() {
-		if f.Type == reflect.TypeFor[sync.Mutex]() || f.Type == reflect.TypeFor[sync.RWMutex]() {
-			return true
-		}
-	}
-	return false
+	return anyField(t, func(f reflect.StructField) bool { return isLock(f.Type) })
 }
 
 // children returns the types that t is directly made of.
@@ -77,22 +81,31 @@ func children(t reflect.Type) []reflect.Type {
 	}
 }
 
-// mayCycle reports whether a value of type t could lead back to itself. Only
-// such values pay for remembering where a walk has been.
-func mayCycle(t reflect.Type) bool {
+// reaches reports whether visit finds t, or a type that it descends to from t.
+func reaches(t reflect.Type, visit func(reflect.Type) (found, descend bool)) bool {
 	seen := map[reflect.Type]bool{}
-	for todo := children(t); len(todo) > 0; {
+	for todo := []reflect.Type{t}; len(todo) > 0; todo = todo[1:] {
 		next := todo[0]
-		todo = todo[1:]
-		if next == t || next.Kind() == reflect.Interface {
+		found, descend := visit(next)
+		if found {
 			return true
 		}
-		if !seen[next] && !interned(next) {
+		if descend && !seen[next] {
 			seen[next] = true
 			todo = append(todo, children(next)...)
 		}
 	}
 	return false
+}
+
+// mayCycle reports whether a value of type t could lead back to itself. Only
+// such values pay for remembering where a walk has been.
+func mayCycle(t reflect.Type) bool {
+	return slices.ContainsFunc(children(t), func(child reflect.Type) bool {
+		return reaches(child, func(next reflect.Type) (found, descend bool) {
+			return next == t || next.Kind() == reflect.Interface, !interned(next)
+		})
+	})
 }
 
 // reference identifies what a pointer, map or slice refers to.

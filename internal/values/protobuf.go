@@ -1,0 +1,66 @@
+package values
+
+import (
+	"errors"
+	"reflect"
+	"strings"
+)
+
+// Protobuf's runtime is called by reflection, through the table of functions in
+// its package protoiface, so that a program without it does not compile it.
+const protobufModule = "google.golang.org/protobuf/"
+
+func isMessageState(t reflect.Type) bool {
+	return t.Name() == "MessageState" && t.PkgPath() == protobufModule+"internal/impl"
+}
+
+// isDescriptor matches protobuf's immutable descriptions of types.
+func isDescriptor(t reflect.Type) bool {
+	return t.PkgPath() == protobufModule+"reflect/protoreflect" &&
+		(strings.HasSuffix(t.Name(), "Descriptor") || strings.HasSuffix(t.Name(), "Type"))
+}
+
+// isMessage matches a generated message, but not a struct that embeds one.
+func isMessage(t reflect.Type) bool {
+	if t.Kind() != reflect.Struct || t.NumField() == 0 || !isMessageState(t.Field(0).Type) {
+		return false
+	}
+	_, ok := reflect.PointerTo(t).MethodByName("ProtoReflect")
+	return ok
+}
+
+// messageFunc returns one of the table's functions of two messages, or nil in a
+// build without the table. Its arguments are pointers to a t.
+func messageFunc(t reflect.Type, name, first, second string) func(a, b reflect.Value) reflect.Value {
+	method, _ := reflect.PointerTo(t).MethodByName("ProtoReflect")
+	message := func(pointer reflect.Value) reflect.Value { return method.Func.Call([]reflect.Value{pointer})[0] }
+	table := message(reflect.New(t)).MethodByName("ProtoMethods").Call(nil)[0]
+	if table.IsNil() || table.Elem().FieldByName(name).IsNil() {
+		return nil
+	}
+	function := table.Elem().FieldByName(name)
+	return func(a, b reflect.Value) reflect.Value {
+		input := reflect.New(function.Type().In(0)).Elem()
+		input.FieldByName(first).Set(message(a))
+		input.FieldByName(second).Set(message(b))
+		return function.Call([]reflect.Value{input})[0]
+	}
+}
+
+// messageCloner does what proto.Clone does.
+func messageCloner(t reflect.Type) cloneFunc {
+	merge := messageFunc(t, "Merge", "Destination", "Source")
+	return func(pointer reflect.Value) (reflect.Value, error) {
+		clone := reflect.New(t)
+		if merge == nil || merge(clone, pointer).FieldByName("Flags").IsZero() {
+			return clone, errors.New("this build of protobuf offers no merge")
+		}
+		return clone, nil
+	}
+}
+
+// equalMessages does what proto.Equal does, to two addressable messages.
+func equalMessages(a, b reflect.Value) bool {
+	equal := messageFunc(a.Type(), "Equal", "MessageA", "MessageB")
+	return equal != nil && equal(a.Addr(), b.Addr()).FieldByName("Equal").Bool()
+}
