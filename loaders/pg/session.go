@@ -24,10 +24,11 @@ type session struct {
 	hurried atomic.Int32
 
 	// turn is a lock that a context can give up on. It guards the connection,
-	// its type map, open, and the state of all the session's rows.
-	turn  chan struct{}
-	open  *sharedRows // the rows that are still being read from the connection
-	ended atomic.Bool // set during a turn
+	// its type map, open, copying, and the state of the session's rows and copies.
+	turn    chan struct{}
+	open    *sharedRows // the rows that are still being read from the connection
+	copying *copier     // the copy whose statement is running
+	ended   atomic.Bool // set during a turn
 }
 
 // sessionKey includes the pool, so that a source finds only a transaction on
@@ -51,16 +52,27 @@ func sessionOf(ctx context.Context, db *pgxpool.Pool) *session {
 func (s *session) lock()   { s.turn <- struct{}{} }
 func (s *session) unlock() { <-s.turn }
 
-// acquire takes the turn and frees the connection. It does not wait for open
-// rows to be closed, because their reader may be the one who is asking.
-func (s *session) acquire(ctx context.Context) error {
+// lockWithin is lock, unless ctx ends first.
+func (s *session) lockWithin(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	select {
 	case s.turn <- struct{}{}:
+		return nil
 	case <-ctx.Done():
 		return ctx.Err()
+	}
+}
+
+// acquire takes the turn and frees the connection. It does not wait for open
+// rows to be closed, because their reader may be the one who is asking.
+func (s *session) acquire(ctx context.Context) error {
+	if err := s.lockWithin(ctx); err != nil {
+		return err
+	}
+	if err := s.outwait(ctx); err != nil {
+		return err
 	}
 	if s.ended.Load() {
 		s.unlock()

@@ -37,10 +37,6 @@ func (t *sharedTx) Exec(ctx context.Context, sql string, args ...any) (pgconn.Co
 	return take(ctx, t.session, func() (pgconn.CommandTag, error) { return t.Tx.Exec(ctx, sql, args...) })
 }
 
-func (t *sharedTx) CopyFrom(ctx context.Context, table pgx.Identifier, columns []string, rows pgx.CopyFromSource) (int64, error) {
-	return take(ctx, t.session, func() (int64, error) { return t.Tx.CopyFrom(ctx, table, columns, rows) })
-}
-
 func (t *sharedTx) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
 	rows, err := take(ctx, t.session, func() (*sharedRows, error) { return t.session.stream(t.Tx.Query(ctx, sql, args...)) })
 	if err != nil {
