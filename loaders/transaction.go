@@ -65,17 +65,31 @@ func BeginIndependent(ctx context.Context) (context.Context, *Transaction) {
 
 // Commit sends the held invalidations, or for a savepoint hands them to its
 // transaction, and makes the enclosing scopes forget what they have loaded.
-// Call it after the database's commit, also when that one's outcome is unknown.
+// Call it after the database's commit; if that one's outcome is unknown, call
+// [Transaction.CommitInDoubt].
 func (t *Transaction) Commit(ctx context.Context) error {
-	var errs []error
+	due := map[*Group][]cache.Target{}
+	t.commit(due)
+	return t.send(ctx, due)
+}
+
+// commit ends t and its savepoints, and adds what must be sent now to due.
+func (t *Transaction) commit(due map[*Group][]cache.Target) {
 	all, savepoints := t.end()
 	for _, savepoint := range savepoints {
-		errs = append(errs, savepoint.Commit(ctx))
+		savepoint.commit(due)
 	}
 	for g, targets := range all {
 		if held := t.parent.hold(g, targets); !held || !t.savepoint {
-			errs = append(errs, g.invalidateNow(ctx, targets))
+			due[g] = append(due[g], targets...)
 		}
+	}
+}
+
+func (t *Transaction) send(ctx context.Context, due map[*Group][]cache.Target) error {
+	var errs []error
+	for g, targets := range due {
+		errs = append(errs, g.invalidateNow(ctx, targets))
 	}
 	// Triggers may invalidate in place of the program, and they reach no memo.
 	for scope := range reqscope.Enclosing(t.outer) {

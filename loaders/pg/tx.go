@@ -59,7 +59,9 @@ func begin(ctx context.Context, db *pgxpool.Pool, options pgx.TxOptions) (pgx.Tx
 //
 // Under the returned context, sources on db read through tx, and no load uses a
 // memo, flight or layer. Invalidations wait for the commit, and are dropped by a
-// rollback. If the commit's outcome is unknown, they are sent.
+// rollback. A commit that has been sent goes on for five seconds after its
+// context ends. If its outcome is unknown, the invalidations are sent, and again
+// once the transaction has ended on the server.
 //
 // Use the returned pgx.Tx in place of tx, above all to commit and roll back. It
 // takes turns with the loads, so it is safe for concurrent use, except for its
@@ -74,7 +76,7 @@ func Attach(ctx context.Context, db *pgxpool.Pool, tx pgx.Tx) (context.Context, 
 			return ctx, tx
 		}
 	}
-	t := &attachedTx{savepoint: s != nil && s.tx.Conn() == tx.Conn()}
+	t := &attachedTx{db: db, savepoint: s != nil && s.tx.Conn() == tx.Conn()}
 	if t.savepoint {
 		ctx, t.held = loaders.Begin(context.WithValue(ctx, sessionKey{db}, s))
 	} else {
@@ -88,6 +90,7 @@ func Attach(ctx context.Context, db *pgxpool.Pool, tx pgx.Tx) (context.Context, 
 // attachedTx is a sharedTx that holds invalidations.
 type attachedTx struct {
 	*sharedTx
+	db        *pgxpool.Pool
 	held      *loaders.Transaction
 	savepoint bool
 	done      atomic.Bool
@@ -101,7 +104,7 @@ func (t *attachedTx) Commit(ctx context.Context) error {
 	err := t.session.do(ctx, func(ctx context.Context) error {
 		sent = true
 		t.session.ended.Store(!t.savepoint)
-		return t.Tx.Commit(ctx)
+		return outlast(ctx, t.Tx.Commit)
 	})
 	switch {
 	case !sent:
@@ -112,7 +115,7 @@ func (t *attachedTx) Commit(ctx context.Context) error {
 		return err
 	}
 	// The write may be in, so the caller's cancellation must not stop this.
-	failure := t.held.Commit(context.WithoutCancel(ctx))
+	failure := t.invalidate(context.WithoutCancel(ctx), err)
 	if err == nil && failure != nil {
 		return fmt.Errorf("%w: %w", ErrNotInvalidated, failure)
 	}
@@ -120,6 +123,14 @@ func (t *attachedTx) Commit(ctx context.Context) error {
 		return errors.Join(err, failure)
 	}
 	return err
+}
+
+// invalidate follows a commit, or a failure that leaves the outcome unknown.
+func (t *attachedTx) invalidate(ctx context.Context, failure error) error {
+	if failure == nil || t.savepoint {
+		return t.held.Commit(ctx)
+	}
+	return t.held.CommitInDoubt(ctx, writers(t.db))
 }
 
 func (t *attachedTx) Rollback(ctx context.Context) error {
@@ -145,7 +156,7 @@ func (t *attachedTx) rollback(ctx context.Context) error {
 	// A transaction that was ended behind our back may have been committed, and
 	// a savepoint that was not undone may yet be.
 	if errors.Is(err, pgx.ErrTxClosed) || err != nil && t.savepoint {
-		return errors.Join(err, t.held.Commit(ctx))
+		return errors.Join(err, t.invalidate(ctx, err))
 	}
 	t.held.Rollback()
 	return err
