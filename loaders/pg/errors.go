@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"reflect"
+	"regexp"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -60,13 +61,23 @@ func explain[K comparable](ctx context.Context, err error) error {
 	}
 }
 
+// Only the text tells PgBouncer's errors apart. A failed login is a refusal
+// unless it names an outage; a session's end is an outage unless it names a
+// refusal, which comes that late when Postgres turns the pooler itself away.
+var (
+	poolerRefusal = regexp.MustCompile(`authentication failed|password|pg_hba|does not exist|not permitted|permission denied|pooling mode`)
+	poolerOutage  = regexp.MustCompile(`timeout|no more connections|too many|connection slots|cannot connect|connect failed|has been failing|crashed|shutting down|database system is`)
+)
+
 // unavailable reports that the server was out of reach, or out of time. A
 // refused password or a missing database is neither.
 func unavailable(err error) bool {
+	_, connecting := errors.AsType[*pgconn.ConnectError](err)
 	if server, ok := errors.AsType[*pgconn.PgError](err); ok {
 		switch server.Code {
-		case "08P01": // PgBouncer's code for a lost server; Postgres's for a wrong number of arguments
-			return server.Severity == "FATAL"
+		case "08P01": // PgBouncer's code for nearly everything; Postgres's for a wrong number of arguments
+			return server.Severity == "FATAL" && !poolerRefusal.MatchString(server.Message) &&
+				(!connecting || poolerOutage.MatchString(server.Message))
 		case "53300", "55P03": // too many connections; lock_timeout
 			return true
 		}
@@ -76,7 +87,6 @@ func unavailable(err error) bool {
 	if _, scanning := errors.AsType[pgx.ScanArgError](err); scanning {
 		return false
 	}
-	_, connecting := errors.AsType[*pgconn.ConnectError](err)
 	_, network := errors.AsType[net.Error](err)
 	return connecting || network || errors.Is(err, pgconn.ErrConnClosed) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF)
 }

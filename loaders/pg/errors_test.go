@@ -1,12 +1,15 @@
 package pg_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/url"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/fanin-go/fanin/internal/servers/servertest"
 	"github.com/fanin-go/fanin/loaders"
@@ -110,4 +113,50 @@ func TestOutagesAreUnavailable(t *testing.T) {
 		mentions(t, err, code)
 		equal(t, errors.Is(err, loaders.ErrUnavailable), false)
 	}
+}
+
+func TestPgBouncersRefusalsAreNoOutage(t *testing.T) {
+	d := newDatabase(t)
+	bounced := servertest.PgBouncer(t, d.url)
+	load := func(edit func(*url.URL)) error {
+		address := must(url.Parse(bounced))
+		edit(address)
+		other := &database{url: address.String(), mode: "exec"}
+		_, err := declare(t, pg.One(other.connect(t, 1), usersSQL, userID), cached).Load(request(t), 1)
+		return err
+	}
+	for text, edit := range map[string]func(*url.URL){
+		"authentication failed": func(u *url.URL) { u.User = url.UserPassword("app", "wrong") },
+		"user=stranger":         func(u *url.URL) { u.User = url.UserPassword("stranger", "app") },
+		"does not exist":        func(u *url.URL) { u.Path = "/absent" },
+		"startup parameter":     func(u *url.URL) { u.RawQuery += "&geqo=off" },
+	} {
+		err := load(edit)
+		mentions(t, err, text)
+		if errors.Is(err, loaders.ErrUnavailable) {
+			t.Errorf("this counts as an outage: %v", err)
+		}
+	}
+}
+
+func TestPgBouncersOutagesAreUnavailable(t *testing.T) {
+	d := newDatabase(t)
+	address := must(url.Parse(d.url))
+	proxy := servertest.Proxy(t, address.Host)
+	address.Host = proxy.Addr
+	bounced := &database{url: servertest.PgBouncer(t, address.String()), mode: "exec"}
+	users := cachedUsers(t, bounced.connect(t, 1))
+	wantName(request(t), t, users, 1, "user 1")
+	proxy.DropReplies()
+	_, err := users.Load(request(t), 2)
+	wantErr(t, err, loaders.ErrUnavailable, "08P01")
+
+	// The pooler takes 100 clients.
+	for range 100 {
+		if conn, err := pgconn.Connect(t.Context(), bounced.url); err == nil {
+			t.Cleanup(func() { _ = conn.Close(context.Background()) })
+		}
+	}
+	_, err = cachedUsers(t, bounced.connect(t, 1)).Load(request(t), 1)
+	wantErr(t, err, loaders.ErrUnavailable, "max_client_conn")
 }
