@@ -19,8 +19,9 @@ import (
 // New returns an observer for [loaders.Config].
 //
 // A batch with one caller is a child of that caller's span. A batch that several
-// scopes share belongs to none of their traces: it starts its own, and links to
-// each caller's span.
+// scopes share is sampled if one of their spans is, and links to those that are.
+// It starts a trace of its own, or joins the first sampled caller's if the
+// sampler turns a new trace down. If no caller has a span, the sampler decides.
 func New(provider trace.TracerProvider) loaders.Observer {
 	return observer{provider.Tracer("github.com/fanin-go/fanin/loaders/oteltrace")}
 }
@@ -37,17 +38,7 @@ func (o observer) StartBatch(ctx context.Context, batch loaders.BatchInfo) (cont
 	if batch.Reason != "" {
 		attributes = append(attributes, attribute.String("fanin.reason", batch.Reason))
 	}
-	opts := []trace.SpanStartOption{trace.WithAttributes(attributes...)}
-	switch {
-	case len(batch.Callers) == 1:
-		// Only the span's identity crosses over: a shared fetch must see none of
-		// a request's values, its baggage included.
-		ctx = trace.ContextWithSpanContext(ctx, trace.SpanContextFromContext(batch.Callers[0]))
-	case len(batch.Callers) > 1:
-		opts = append(opts, trace.WithNewRoot(), trace.WithLinks(links(batch.Callers)...))
-	}
-
-	ctx, span := o.tracer.Start(ctx, "fanin."+string(batch.Stage)+" "+batch.Loader, opts...)
+	ctx, span := o.start(ctx, "fanin."+string(batch.Stage)+" "+batch.Loader, batch.Callers, trace.WithAttributes(attributes...))
 	return ctx, func(err error) {
 		if err != nil {
 			class := classify(err)
@@ -58,16 +49,39 @@ func (o observer) StartBatch(ctx context.Context, batch loaders.BatchInfo) (cont
 	}
 }
 
-// links leaves out callers that were not sampled. Their spans are stored
-// nowhere, and would use up the SDK's limit on links.
-func links(callers []context.Context) []trace.Link {
+// start lets only a span's identity cross over from a caller: a shared fetch
+// must see none of a request's values, its baggage included.
+func (o observer) start(ctx context.Context, name string, callers []context.Context, attributes trace.SpanStartOption) (context.Context, trace.Span) {
+	switch len(callers) {
+	case 0:
+		return o.tracer.Start(ctx, name, attributes)
+	case 1:
+		return o.tracer.Start(trace.ContextWithSpanContext(ctx, trace.SpanContextFromContext(callers[0])), name, attributes)
+	}
+
+	// Spans that were not sampled are stored nowhere, and would use up the SDK's
+	// limit on links.
 	var links []trace.Link
+	var unsampled trace.SpanContext
 	for _, caller := range callers {
 		if span := trace.SpanContextFromContext(caller); span.IsSampled() {
 			links = append(links, trace.Link{SpanContext: span})
+		} else if span.IsValid() {
+			unsampled = span
 		}
 	}
-	return links
+	if len(links) == 0 && unsampled.IsValid() {
+		// Under no span at all, the clients' spans would start traces.
+		ctx = trace.ContextWithSpanContext(ctx, unsampled)
+		return ctx, trace.SpanFromContext(ctx)
+	}
+	rooted, root := o.tracer.Start(ctx, name, attributes, trace.WithNewRoot(), trace.WithLinks(links...))
+	if len(links) == 0 || root.SpanContext().IsSampled() {
+		return rooted, root
+	}
+	// The API cannot make a sampler keep a root, but samplers follow a parent.
+	root.End()
+	return o.tracer.Start(trace.ContextWithSpanContext(ctx, links[0].SpanContext), name, attributes, trace.WithLinks(links...))
 }
 
 // classify stands in for an error's text, which can quote keys.

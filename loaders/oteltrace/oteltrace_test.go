@@ -172,3 +172,44 @@ func TestFailedSpanHasAClassAndNoKey(t *testing.T) {
 		})
 	}
 }
+
+func TestSharedBatchIsSampledIfACallerIs(t *testing.T) {
+	always, never := sdktrace.ParentBased(sdktrace.AlwaysSample()), sdktrace.ParentBased(sdktrace.NeverSample())
+	const sampled, unsampled, untraced = 's', 'u', '-'
+	for _, c := range []struct {
+		sampler sdktrace.Sampler
+		callers string
+		want    bool
+	}{
+		{always, "uu", false}, {always, "-u", false}, {always, "us", true}, {always, "--", true},
+		{never, "uu", false}, {never, "u-s", true}, {never, "ss", true}, {never, "--", false},
+	} {
+		exporter := tracetest.NewInMemoryExporter()
+		tr := tracing{sdktrace.NewTracerProvider(sdktrace.WithSyncer(exporter), sdktrace.WithSampler(c.sampler)), exporter}
+		group := loadertest.NewGroup(t, loaders.Config{Observer: oteltrace.New(tr)})
+		users := loaders.New(group, "user", tr.source(), loaders.Options{Share: loaders.Public, MaxBatch: len(c.callers), Window: time.Minute})
+		var wait func() (string, error)
+		for i, caller := range c.callers {
+			span := trace.SpanContext{}.WithTraceID(trace.TraceID{1, byte(i)}).WithSpanID(trace.SpanID{1})
+			switch caller {
+			case sampled, unsampled:
+				span = span.WithTraceFlags(span.TraceFlags().WithSampled(caller == sampled))
+			case untraced:
+				span = trace.SpanContext{}
+			}
+			ctx, done := reqscope.Open(trace.ContextWithSpanContext(t.Context(), span))
+			t.Cleanup(done)
+			wait = users.LoadThunk(ctx, fmt.Sprint(i))
+		}
+		if _, err := wait(); err != nil {
+			t.Fatal(err)
+		}
+
+		spans := tr.spans(t, group)
+		batch, traced := spans["fanin.source user"]
+		_, nested := spans["query"]
+		if traced != c.want || nested != c.want || len(batch.Links) != strings.Count(c.callers, "s") {
+			t.Errorf("callers %s under %s: batch %t, query %t, %d links", c.callers, c.sampler.Description(), traced, nested, len(batch.Links))
+		}
+	}
+}
