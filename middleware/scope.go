@@ -17,13 +17,23 @@ import (
 // A request for a websocket or an event stream can last for hours, so its own
 // loads are batched but use no memo or cache. Its handler calls [reqscope.Open]
 // for each message, as the extension in package graph does.
+//
+// A request that accepts an event stream among other types is an ordinary one
+// until its response begins as an event stream, is flushed or is hijacked, or
+// for one second if none of that happens.
 func Scope(group *loaders.Group) func(http.Handler) http.Handler {
 	mustHaveGroup("Scope", group)
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			events, others := search(r.Header["Accept"], eventStream)
 			open := reqscope.Open
-			if longLived(r.Header) {
+			switch {
+			// Other upgrades do not count: some clients offer h2c with every request.
+			case mentions(r.Header["Upgrade"], "websocket"), events && !others:
 				open = reqscope.OpenStream
+			case events:
+				serveUndecided(next, w, r)
+				return
 			}
 			ctx, done := open(r.Context())
 			defer done()
@@ -32,23 +42,27 @@ func Scope(group *loaders.Group) func(http.Handler) http.Handler {
 	}
 }
 
-// longLived reports a request for a websocket or an event stream. Other
-// upgrades do not count: some clients offer h2c with every plain request.
-func longLived(h http.Header) bool {
-	return mentions(h["Upgrade"], "websocket") || mentions(h["Accept"], "text/event-stream")
-}
+const eventStream = "text/event-stream"
 
 // mentions reports whether a header's comma-separated lines list token.
 func mentions(lines []string, token string) bool {
+	found, _ := search(lines, token)
+	return found
+}
+
+// search is mentions, and also reports whether the lines list anything else.
+func search(lines []string, token string) (found, others bool) {
 	for _, line := range lines {
 		for item := range strings.SplitSeq(line, ",") {
 			name, _, _ := strings.Cut(item, ";")
-			if strings.EqualFold(strings.TrimSpace(name), token) {
-				return true
+			if name = strings.TrimSpace(name); strings.EqualFold(name, token) {
+				found = true
+			} else if name != "" {
+				others = true
 			}
 		}
 	}
-	return false
+	return found, others
 }
 
 func mustHaveGroup(caller string, group *loaders.Group) {

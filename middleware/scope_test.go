@@ -91,7 +91,8 @@ func TestLongLivedRequestsHaveNoMemoUntilTheyOpenAScope(t *testing.T) {
 		{"Upgrade", "h2c", 1},
 		{"Upgrade", "WebSocket", 3},
 		{"Accept", "text/event-stream", 3},
-		{"Accept", "application/json, Text/Event-Stream ;q=0.5", 3},
+		{"Accept", "Text/Event-Stream ;q=0.5,", 3},
+		{"Accept", "application/json, Text/Event-Stream ;q=0.5", 1},
 	} {
 		group := loadertest.NewGroup(t, loaders.Config{})
 		users := loaders.New(group, "user", echo, loaders.Options{})
