@@ -5,8 +5,13 @@ package cache
 
 import (
 	"context"
+	"errors"
 	"time"
 )
+
+// ErrRefused matches the error of a Fence or a Fill that the store answered and
+// turned down, as it does when it is full. Its reads and its log stay in use.
+var ErrRefused = errors.New("the store refused a write")
 
 // Store is the layer that all instances share, and their invalidation log.
 // Package redisstore implements it.

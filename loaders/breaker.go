@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/sony/gobreaker/v2"
+
+	"github.com/fanin-go/fanin/cache"
 )
 
 var errBreakerOpen = errors.New("the circuit breaker is open")
@@ -22,7 +24,9 @@ func newBreaker(logger *slog.Logger, readTimeout time.Duration) *gobreaker.TwoSt
 				// One dead node of a cluster fails only some of the calls.
 				counts.TotalFailures >= 10 && counts.TotalFailures*5 >= counts.Requests
 		},
-		IsExcluded: func(err error) bool { return errors.Is(err, ErrClosed) || errors.Is(err, ErrPanic) },
+		IsExcluded: func(err error) bool {
+			return errors.Is(err, ErrClosed) || errors.Is(err, ErrPanic) || errors.Is(err, cache.ErrRefused)
+		},
 		OnStateChange: func(_ string, _, to gobreaker.State) {
 			switch to {
 			case gobreaker.StateOpen:

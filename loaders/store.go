@@ -2,6 +2,7 @@ package loaders
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/fanin-go/fanin/cache"
@@ -82,15 +83,20 @@ func (l *Loader[K, V]) codecWorked(err error) bool {
 }
 
 // fenceStore takes tokens that outlast a fetch and a value that is kept for keep.
+// A refusal gives no tokens and no error: the process layer needs only the log.
 func (l *Loader[K, V]) fenceStore(ctx context.Context, info BatchInfo, timeout time.Duration, partition string, keys []K, keep time.Duration) ([]cache.Token, error) {
 	keep += min(l.options.SourceTimeout, time.Hour) + time.Minute
-	return useStore(ctx, l, info, timeout, func(ctx context.Context) ([]cache.Token, error) {
+	tokens, err := useStore(ctx, l, info, timeout, func(ctx context.Context) ([]cache.Token, error) {
 		tokens, err := l.group.config.Store.Fence(ctx, l.keyspace(partition), l.storeKeys(keys), keep)
 		if err != nil {
 			return nil, err
 		}
 		return tokens[:len(keys):len(tokens)], nil
 	})
+	if errors.Is(err, cache.ErrRefused) {
+		return nil, nil
+	}
+	return tokens, err
 }
 
 // fill is an item that was read from the source after its token was taken.

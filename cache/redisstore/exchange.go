@@ -65,11 +65,15 @@ func (s *Store) exchange(ctx context.Context, namespace string, requests []reque
 // reset voids every value of a namespace, in Redis and then in each process.
 func (s *Store) reset(ctx context.Context, namespace string) error {
 	for _, key := range [...]string{namespaceKey(namespace), logKey(namespace)} {
-		if err := s.send(ctx, namespace, []request{{cmd: redis.NewIntCmd(ctx, "del", key), key: key}}, invalidating); err != nil {
+		if err := s.send(ctx, namespace, deletion(ctx, key), invalidating); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func deletion(ctx context.Context, key string) []request {
+	return []request{{cmd: redis.NewIntCmd(ctx, "del", key), key: key}}
 }
 
 // send runs requests, and repeats those that the server told how to do better.
@@ -191,10 +195,16 @@ func (s *Store) roundTrip(ctx context.Context, namespace string, node *redis.Cli
 	return nil
 }
 
+// replied reports that err is a server's answer, and not a failure to get one.
+func replied(err error) bool {
+	_, ok := errors.AsType[redis.Error](err)
+	return ok
+}
+
 // failedWhole reports that err is the connection's or the server's (a wrong
 // password, a busy script), and not one command's.
 func failedWhole(cmds []redis.Cmder, err error) bool {
-	if _, replied := errors.AsType[redis.Error](err); !replied {
+	if !replied(err) {
 		return true
 	}
 	_, moved := redis.IsMovedError(err)

@@ -2,8 +2,6 @@ package redisstore
 
 import (
 	"context"
-	"errors"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -46,19 +44,10 @@ func (s *Store) Invalidate(ctx context.Context, namespace string, targets []cach
 		appends[i] = request{cmd: newAppend(ctx, log, entry), key: log}
 	}
 	err := s.exchange(ctx, namespace, appends, invalidating)
-	if err != nil && slices.ContainsFunc(appends, refused) && s.remove(ctx, namespace, log) == nil {
+	if replied(err) && s.exchange(ctx, namespace, deletion(ctx, log), invalidating) == nil {
 		return nil
 	}
 	return err
-}
-
-func refused(r request) bool {
-	_, replied := errors.AsType[redis.Error](r.cmd.Err())
-	return replied
-}
-
-func (s *Store) remove(ctx context.Context, namespace, key string) error {
-	return s.exchange(ctx, namespace, []request{{cmd: redis.NewIntCmd(ctx, "del", key), key: key}}, invalidating)
 }
 
 func newAppend(ctx context.Context, log string, entry []byte) *redis.StringCmd {

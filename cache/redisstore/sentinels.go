@@ -106,7 +106,7 @@ func (s *sentinels) poll(ctx context.Context, named func(naming)) error {
 		s.learn(known, reported, len(voters))
 		return failure
 	}
-	if _, replied := errors.AsType[redis.Error](failure); !replied && s.seeds != nil {
+	if !replied(failure) && s.seeds != nil {
 		return failure
 	}
 	if s.seeds == nil && !denied(failure) {
@@ -169,7 +169,7 @@ func (s *sentinels) listen(node *redis.Client) error {
 	hello := node.Subscribe(ctx, channel)
 	defer hello.Close()
 	_, err := hello.Receive(ctx) // the confirmation
-	if _, replied := errors.AsType[redis.Error](err); err != nil && !replied {
+	if err != nil && !replied(err) {
 		return fmt.Errorf("subscribing to %s: %w", channel, err)
 	}
 	for err == nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -114,7 +115,8 @@ func askShard(ctx context.Context, node *redis.Client) view {
 		}
 		owner := slot.Nodes[0]
 		v.owners[owner.ID] = true
-		if owner.Addr == node.NodeAddress() {
+		// A node that has met no other does not know its own host.
+		if addr := node.NodeAddress(); owner.Addr == addr || strings.HasPrefix(owner.Addr, ":") && strings.HasSuffix(addr, owner.Addr) {
 			v.self = owner.ID
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"time"
 	"unsafe"
 
@@ -114,7 +115,7 @@ func (s *Store) Fence(ctx context.Context, space cache.Keyspace, keys []cache.Ke
 	nonce := rand.Text()
 	replies := s.split(names, maxWriteKeys, func(names []string) request { return newMint(ctx, names, keep, nonce) })
 	if err := s.exchange(ctx, space.Namespace, replies.requests, withTime); err != nil {
-		return nil, err
+		return nil, markRefusal(err)
 	}
 	if err := replies.collect(names); err != nil {
 		return nil, err
@@ -163,9 +164,16 @@ func (s *Store) Fill(ctx context.Context, space cache.Keyspace, fills []cache.Fi
 		_ = pipe.Process(ctx, redis.NewStatusCmd(ctx, "set", spell.value(fill.Key), f.encode(), "px", milliseconds(fill.Keep)))
 	}
 	if _, err := pipe.Exec(ctx); err != nil {
-		return s.commandError("set", err)
+		return markRefusal(s.commandError("set", err))
 	}
 	return nil
+}
+
+func markRefusal(err error) error {
+	if replied(err) {
+		return fmt.Errorf("%w: %w", cache.ErrRefused, err)
+	}
+	return err
 }
 
 // milliseconds rounds up, since Redis refuses a lifetime of zero.
