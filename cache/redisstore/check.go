@@ -30,7 +30,7 @@ func (s *Store) Check() error {
 	switch role := infoField(info, "role"); {
 	case clustered && s.server != nil:
 		return errPlainClient
-	case role == "slave" && s.server != nil && s.sentinels != nil:
+	case role == "slave" && s.server != nil && isFailoverClient(s.server):
 		return fmt.Errorf("redisstore: the Sentinel client talks to a replica, and %s; give the store a client without ReplicaOnly", staleReplicas)
 	case role != "master" || s.leaseFor(clustered) == nil:
 		return nil

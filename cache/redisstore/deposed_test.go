@@ -98,12 +98,14 @@ func TestALeaseNeedsMostSentinels(t *testing.T) {
 	options := &redis.FailoverOptions{MasterName: "fanin", SentinelAddrs: []string{all[0].Addr, servertest.Proxy(t, all[0].Addr).Addr}}
 	told := newFixture(t, closing(t, redis.NewFailoverClient(options)), Sentinels(options))
 	untold := told.instance(closing(t, redis.NewFailoverClient(options)))
+	plain := told.instance(dial(t, primary.Addr), Sentinels(options))
 	all[2].Freeze()
 	told.wantRenewal()
 	untold.wantRenewal()
 	all[1].Kill()
 	told.awaitDistrust()
 	untold.awaitDistrust()
+	plain.awaitDistrust()
 
 	must(t, untold.client.Close())
 	servertest.Eventually(t, "the renewals to end", func() bool { return !untold.store.sentinels.running() })

@@ -250,7 +250,7 @@ func TestInvalidationsThatADeposedPrimaryTookAreMadeUpFor(t *testing.T) {
 		reader.cache(seven)
 		cursor := reader.wantLost("")
 		writer.invalidate(users(seven)...)
-		reader.wantHits(1, seven) // the window that remains
+		reader.wantHits(1, seven) // nobody elects these servers, so there is no lease
 
 		move()
 		writer.wantHits(0, seven)

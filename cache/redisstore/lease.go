@@ -113,8 +113,8 @@ func (l *lease) standing(id string, began time.Time) (t tenure, changed <-chan s
 	if began.After(l.used) {
 		l.used = began
 	}
-	if !l.renewing && !errors.Is(l.failure, redis.ErrClosed) {
-		l.renewing = true
+	if !l.renewing {
+		l.renewing, l.failure = true, nil
 		go l.renew()
 	}
 	if t = l.tenures[id]; t.until.After(began) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/maintnotifications"
@@ -16,7 +17,12 @@ type links struct {
 	borrowing atomic.Bool
 
 	mu      sync.Mutex // guards clients
-	clients map[link]*redis.Client
+	clients map[link]usedClient
+}
+
+type usedClient struct {
+	*redis.Client
+	used time.Time
 }
 
 type link struct {
@@ -44,13 +50,12 @@ func (l *links) askSentinel(ctx context.Context, user *redis.Options, addr strin
 func (l *links) get(user *redis.Options, to link) *redis.Client {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.clients[to] == nil {
-		if l.clients == nil {
-			l.clients = map[link]*redis.Client{}
-		}
-		l.clients[to] = redis.NewClient(l.options(user, to))
+	client := l.clients[to].Client
+	if client == nil {
+		client = redis.NewClient(l.options(user, to))
 	}
-	return l.clients[to]
+	l.clients[to] = usedClient{client, time.Now()}
+	return client
 }
 
 func (l *links) options(user *redis.Options, to link) *redis.Options {
@@ -58,7 +63,7 @@ func (l *links) options(user *redis.Options, to link) *redis.Options {
 		Addr: to.addr, ClientName: user.ClientName, TLSConfig: user.TLSConfig, Protocol: 2, DisableIdentity: true,
 		// The next poll is the retry.
 		MaxRetries: -1, DialerRetries: 1, DialTimeout: leaseTime, ContextTimeoutEnabled: true,
-		PipelinePoolSize: -1, ReadBufferSize: 4096, WriteBufferSize: 4096,
+		PoolSize: 8, PipelinePoolSize: -1, ReadBufferSize: 4096, WriteBufferSize: 4096,
 		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
 	}
 	if f := l.failover; f != nil {
@@ -73,11 +78,14 @@ func (l *links) options(user *redis.Options, to link) *redis.Options {
 	return options
 }
 
-func (l *links) close() {
+// closeUnused closes the clients that nobody has got for that long.
+func (l *links) closeUnused(age time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, client := range l.clients {
-		_ = client.Close()
+	for to, client := range l.clients {
+		if time.Since(client.used) >= age {
+			_ = client.Close()
+			delete(l.clients, to)
+		}
 	}
-	l.clients = nil
 }

@@ -18,7 +18,8 @@ import (
 // Sentinels gives the store the options that its Sentinel client was made with,
 // which go-redis does not show. Without them the store finds the Sentinels
 // through the primary, which cannot work if they have a password of their own
-// or need a Dialer.
+// or need a Dialer. A plain client whose address follows a Sentinel's primary
+// gets a lease only with this option.
 func Sentinels(options *redis.FailoverOptions) Option {
 	return func(s *Store) { s.failover = options }
 }
@@ -44,7 +45,7 @@ type sentinels struct {
 }
 
 func newSentinels(primary func(context.Context) (*redis.Client, error), options *redis.FailoverOptions) *sentinels {
-	s := &sentinels{primary: primary, links: links{failover: options}}
+	s := &sentinels{primary: primary, links: links{failover: options, clients: map[link]usedClient{}}}
 	if options != nil {
 		s.name, s.seeds = options.MasterName, slices.Clone(options.SentinelAddrs)
 		s.addrs = s.seeds
@@ -61,9 +62,10 @@ type ballot struct {
 	err   error
 }
 
-func (s *sentinels) rest() { s.links.close() }
+func (s *sentinels) rest() { s.links.closeUnused(0) }
 
 func (s *sentinels) poll(ctx context.Context, named func(naming)) error {
+	s.links.closeUnused(idleAfter) // servers that have left
 	node, err := s.primary(ctx)
 	if err != nil {
 		return err

@@ -70,7 +70,7 @@ func (s *Store) adopt(client redis.UniversalClient) error {
 			return errNilClient
 		}
 		s.server = client
-		if client.Options().Addr == "FailoverClient" { // as NewFailoverClient sets it
+		if isFailoverClient(client) || s.failover != nil && s.failover.MasterName != "" {
 			s.sentinels = &lease{voters: newSentinels(s.anyPrimary, s.failover)}
 		}
 	case *redis.ClusterClient:
@@ -92,6 +92,9 @@ func (s *Store) adopt(client redis.UniversalClient) error {
 	}
 	return nil
 }
+
+// isFailoverClient goes by the address that NewFailoverClient sets.
+func isFailoverClient(client *redis.Client) bool { return client.Options().Addr == "FailoverClient" }
 
 func replicaOption(options *redis.ClusterOptions) string {
 	switch {
