@@ -27,7 +27,7 @@ func (r *reader[K, Row]) fetch(ctx context.Context, batch loaders.Batch[K]) (fou
 	if len(good) == 0 {
 		return found, failed, nil
 	}
-	found, err = r.read(ctx, good, batch.Partition)
+	found, err = r.readSettled(ctx, good, batch.Partition)
 	if blamesValue(err) {
 		s := search[K, Row]{reader: r, partition: batch.Partition, failed: failed}
 		err = s.run(ctx, good, err)
@@ -37,6 +37,17 @@ func (r *reader[K, Row]) fetch(ctx context.Context, batch loaders.Batch[K]) (fou
 		return found, nil, explain[K](ctx, err)
 	}
 	return found, failed, nil
+}
+
+// readSettled reads again if the schema has changed since the statement was judged.
+func (r *reader[K, Row]) readSettled(ctx context.Context, keys []K, partition string) (found result[K, Row], err error) {
+	for range 3 {
+		if found, err = r.read(ctx, keys, partition); !errors.Is(err, errChanged) {
+			break
+		}
+		r.verdicts.forget()
+	}
+	return found, err
 }
 
 // validate sets aside the keys that no text column can hold.
@@ -72,7 +83,7 @@ type search[K comparable, Row any] struct {
 }
 
 func (s *search[K, Row]) run(ctx context.Context, batch []K, cause error) error {
-	if _, err := s.read(ctx, []K{}, s.partition); err != nil {
+	if _, err := s.readSettled(ctx, []K{}, s.partition); err != nil {
 		return err
 	}
 	return s.split(ctx, batch, cause)
@@ -90,7 +101,7 @@ func (s *search[K, Row]) split(ctx context.Context, batch []K, cause error) erro
 	halves := [2][]K{batch[:middle:middle], batch[middle:]}
 	var causes [2]error
 	for i, half := range halves {
-		found, err := s.read(ctx, half, s.partition)
+		found, err := s.readSettled(ctx, half, s.partition)
 		switch {
 		case err == nil:
 			s.succeeded = true

@@ -1,6 +1,7 @@
 package pg
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/jackc/pgx/v5"
@@ -14,8 +15,13 @@ func newFunction[K comparable, Row any](db *pgxpool.Pool, query func(context.Con
 	r.require(!r.tenancy.bind, "BindPartition needs SQL; in a function, pass loaders.Partition(ctx) to the query")
 	r.read = func(ctx context.Context, keys []K, partition string) (result[K, Row], error) {
 		var rows []Row
-		call := func(ctx context.Context, conn Conn) (err error) {
-			rows, err = query(ctx, conn, keys)
+		checked := &lentConn[K, Row]{Conn: db, source: r, keys: keys, partition: partition, mayCache: r.mayCache(ctx)}
+		call := func(ctx context.Context) (err error) {
+			if checked.mayCache {
+				ctx = context.WithValue(ctx, cachedKey{}, true)
+			}
+			defer func() { err = cmp.Or(checked.end(err == nil, len(rows) > 0), err) }()
+			rows, err = query(ctx, checked, keys)
 			return err
 		}
 		// The function may load from other loaders while it holds a
@@ -24,17 +30,24 @@ func newFunction[K comparable, Row any](db *pgxpool.Pool, query func(context.Con
 			ctx, lent := newSession(ctx, db, tx)
 			lent.lender = ctx // those loads outlast a cancellation, but not this fetch
 			defer lent.end()
-			return call(ctx, share(lent, tx))
+			checked.tx, checked.server = share(lent, tx), serverOf(tx.Conn())
+			checked.Conn = checked.tx
+			return call(ctx)
 		}
 
 		inTx, err := inTransaction(ctx, db, r.tenancy, partition, lend)
 		switch {
 		case inTx:
 		case len(r.tenancy.settings) == 0:
-			err = call(ctx, db)
+			err = call(ctx)
 		default:
-			begin := pgx.TxOptions{BeginQuery: r.tenancy.begin(partition)}
-			err = pgx.BeginTxFunc(ctx, db, begin, func(tx pgx.Tx) error { return lend(ctx, tx) })
+			var conn *pgxpool.Conn
+			if conn, err = db.Acquire(ctx); err != nil {
+				break
+			}
+			defer release(ctx, conn)
+			begin := pgx.TxOptions{BeginQuery: "begin" + r.tenancy.set(partition)}
+			err = pgx.BeginTxFunc(ctx, conn, begin, func(tx pgx.Tx) error { return lend(ctx, tx) })
 		}
 		if err != nil {
 			return result[K, Row]{}, err

@@ -1,8 +1,9 @@
 // Package pg makes loader sources from SQL or from sqlc's queries, and runs
 // loads and invalidations inside pgx transactions.
 //
-// A source reads the pool that it is given, which must reach the primary. Under
-// the context of [InTx] or [Attach] it reads that pool's transaction instead.
+// A source reads the pool that it is given, which for a shared loader must reach
+// the primary. Under the context of [InTx] or [Attach] it reads that pool's
+// transaction instead.
 package pg
 
 import (
@@ -10,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -51,8 +53,8 @@ func ManyWithArgs[K comparable, Row any](db *pgxpool.Pool, sql string, options .
 	return lists(q, func(_ loaders.Batch[K], found result[K, Row], i int) K { return found.keys[i] })
 }
 
-// Conn is the pool or the transaction that a query function must use. It
-// satisfies the DBTX that sqlc generates for pgx/v5.
+// Conn is what a query function must use to reach the pool or the transaction.
+// It satisfies the DBTX that sqlc generates for pgx/v5.
 type Conn interface {
 	Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error)
 	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
@@ -83,6 +85,9 @@ type reader[K comparable, Row any] struct {
 	scans bool
 	// invalid says what is wrong with the declaration.
 	invalid error
+	// private and shared say which kinds of loader have declared the source.
+	private, shared atomic.Bool
+	verdicts        verdicts
 	// read runs the statement once.
 	read func(ctx context.Context, keys []K, partition string) (result[K, Row], error)
 }
@@ -113,6 +118,15 @@ func (r *reader[K, Row]) require(ok bool, problem string) {
 func (r *reader[K, Row]) check(options loaders.Options) error {
 	if r.invalid != nil {
 		return r.invalid
+	}
+	if r.scans && options.Share.Partitioned() && !r.tenancy.used() && !r.tenancy.allCommon {
+		return errors.New("pg: the loader is partitioned, but its SQL never gets the partition, so each partition would read the rows of all; " +
+			"add pg.BindPartition or pg.SetPartition, or pg.SameForAll() if the rows are the same for all")
+	}
+	if reflect.ValueOf(options.Share).IsZero() {
+		r.private.Store(true)
+	} else {
+		r.shared.Store(true)
 	}
 	return r.tenancy.check(options.Share)
 }

@@ -264,7 +264,13 @@ func TestWrongDeclarationsNameTheFix(t *testing.T) {
 		{pg.ManyWithArgs[int64, int64](pool, usersSQL).Check, private, "int64 is none"},
 		{pg.ManyWithArgs[*int64, user](pool, usersSQL).Check, private, "cannot be a key"},
 		{pg.OneFunc(pool, nil, userID).Check, private, "query function is nil"},
-		{pg.One(pool, usersSQL, userID, pg.BindPartition()).Check, cached, "PartitionBy"},
+		{pg.One(pool, usersSQL+", $2", userID, pg.BindPartition()).Check, cached, "need a partition"},
+		{pg.One(pool, usersSQL+" -- $2", userID, pg.BindPartition()).Check, partitioned, "never uses"},
+		{pg.One(pool, usersSQL, userID).Check, partitioned, "never gets the partition"},
+		{pg.One(pool, usersSQL, userID, pg.SameForAll("users")).Check, partitioned, "never gets the partition"},
+		{pg.One(pool, usersSQL+" limit 1", userID).Check, private, "lateral join"},
+		{pg.Many(pool, usersSQL+" OFFSET 1;", userID).Check, private, "lateral join"},
+		{pg.ManyWithArgs[page, post](pool, pagesSQL+" fetch first row only").Check, private, "lateral join"},
 		{pg.One(pool, usersSQL, userID, pg.SetPartition("app.tenant")).Check, private, "PartitionBy"},
 		{pg.One(pool, usersSQL, userID, pg.SetPartition("role")).Check, partitioned, "custom setting"},
 		{pg.OneFunc(pool, queryUsers, userID, pg.BindPartition()).Check, partitioned, "loaders.Partition"},
@@ -283,12 +289,12 @@ func TestTheFingerprintCoversSQLAndOptions(t *testing.T) {
 	seen := map[string]bool{}
 	for _, source := range []loaders.Source[int64, []*user]{
 		pg.Many(pool, usersSQL, userID), pg.Many(pool, usersSQL+" desc", userID), pg.ManyWithArgs[int64, user](pool, usersSQL),
-		pg.Many(pool, usersSQL, userID, pg.BindPartition()),
+		pg.Many(pool, usersSQL+", $2", userID), pg.Many(pool, usersSQL+", $2", userID, pg.BindPartition()),
 		pg.Many(pool, usersSQL, userID, pg.SetPartition("app.a")), pg.Many(pool, usersSQL, userID, pg.SetPartition("app.b")),
 	} {
 		seen[source.Fingerprint] = true
 	}
-	equal(t, len(seen), 6)
+	equal(t, len(seen), 7)
 }
 
 func TestWrongColumnsAreErrors(t *testing.T) {

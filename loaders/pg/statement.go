@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -22,17 +21,17 @@ type statement[K comparable, Row any] struct {
 	positional bool // rows name their key by its position
 }
 
-// scalarKey finds "= $1" and "in ($1)", which on a text column would compare
-// with the array's spelling, and silently find nothing.
-var (
-	scalarKey = regexp.MustCompile(`(?i)([^:]=|\bin\s*\()\s*\$1\b`)
-	notCode   = regexp.MustCompile(`'[^']*'|"[^"]*"|--.*|(?s:/\*.*?\*/)`)
-)
-
 func newStatement[K comparable, Row any](db *pgxpool.Pool, sql string, positional bool, options []Option) *reader[K, Row] {
 	r := newReader[K, Row](db, options)
 	r.require(strings.TrimSpace(sql) != "", "the SQL is empty")
-	r.require(!scalarKey.MatchString(notCode.ReplaceAllString(sql, " ")), "$1 is an array of keys; write = any($1)")
+	text := lex(sql)
+	r.require(!text.comparesWithArray(), "$1 is an array of keys; write = any($1)")
+	r.require(!text.limitsAllRows(), errLimit.Error())
+	if r.invalid == nil && r.tenancy.bind && text.isQuery() {
+		n := len(r.plan.Parts()) + 1
+		r.require(text.some(func(i int) bool { return text[i].parameter() == n }),
+			fmt.Sprintf("BindPartition passes the name from loaders.PartitionBy as $%d, which the SQL never uses; compare the tenant's column with it", n))
+	}
 	r.require(reflect.TypeFor[Row]().Kind() == reflect.Struct, fmt.Sprintf("rows scan into structs, and %v is none", reflect.TypeFor[Row]()))
 	if r.invalid == nil {
 		r.fingerprint = fmt.Sprintf("%q %t %t %q", sql, positional, r.tenancy.bind, r.tenancy.settings)
@@ -54,7 +53,31 @@ func (s *statement[K, Row]) run(ctx context.Context, keys []K, partition string)
 		found, err = s.scan(rows, keys)
 		return err
 	}
-	query := func(ctx context.Context, conn Conn) error {
+	mayCache := s.mayCache(ctx)
+	inTx, err := inTransaction(ctx, s.db, s.tenancy, partition, func(ctx context.Context, tx pgx.Tx) error {
+		return s.query(ctx, tx.Conn(), mayCache, nil, partition, args, scan)
+	})
+	if inTx {
+		return found, err
+	}
+	conn, err := s.db.Acquire(ctx)
+	if err != nil {
+		return found, err
+	}
+	defer release(ctx, conn)
+	err = s.query(ctx, conn.Conn(), mayCache, s.tenancy.settings, partition, args, scan)
+	return found, err
+}
+
+// query puts the partition in settings, and runs the statement between its checks.
+func (s *statement[K, Row]) query(ctx context.Context, conn *pgx.Conn, mayCache bool, settings []string, partition string, args []any, scan func(pgx.Rows) error) error {
+	v, err := s.admit(ctx, conn, partition)
+	if err != nil {
+		return err
+	}
+	server := serverOf(conn)
+	probe := mayCache && !server.primary.Load()
+	if !probe && len(settings) == 0 && v.protection == nil {
 		rows, err := conn.Query(ctx, s.sql, args...)
 		if err != nil {
 			return err
@@ -62,27 +85,42 @@ func (s *statement[K, Row]) run(ctx context.Context, keys []K, partition string)
 		return scan(rows)
 	}
 
-	inTx, err := inTransaction(ctx, s.db, s.tenancy, partition, func(ctx context.Context, tx pgx.Tx) error { return query(ctx, tx) })
-	switch {
-	case inTx:
-	case len(s.tenancy.settings) == 0:
-		err = query(ctx, s.db)
-	default:
-		// A batch is one round trip and one implicit transaction.
-		var batch pgx.Batch
-		for _, setting := range s.tenancy.settings {
-			batch.Queue(setLocal, setting, partition)
-		}
-		batch.Queue(s.sql, args...).Query(scan)
-		err = sendBatch(ctx, s.db, &batch)
+	// A batch is one round trip and one implicit transaction.
+	var batch pgx.Batch
+	if probe {
+		batch.Queue(probeSQL).QueryRow(server.probed)
 	}
-	return found, err
+	for _, setting := range settings {
+		batch.Queue(setLocal, setting, partition)
+	}
+	batch.Queue(s.sql, args...).Query(scan)
+	if v.protection != nil {
+		batch.Queue(v.protection.stampSQL).QueryRow(v.protection.confirm)
+	}
+	return conn.SendBatch(ctx, &batch).Close()
 }
 
-// sendBatch holds the connection itself, so that it is released even if a
-// field's Scan method panics.
-func sendBatch(ctx context.Context, db *pgxpool.Pool, batch *pgx.Batch) error {
-	return db.AcquireFunc(ctx, func(conn *pgxpool.Conn) error { return conn.SendBatch(ctx, batch).Close() })
+// admit keeps only a good verdict, so that a mended database needs no restart.
+func (s *statement[K, Row]) admit(ctx context.Context, conn *pgx.Conn, partition string) (*verdict, error) {
+	if v := s.verdicts.get(s.sql); v != nil {
+		return v, nil
+	}
+	v, err := s.tenancy.judge(ctx, conn, s.sql, partition)
+	if err != nil {
+		return nil, err
+	}
+	for part := range s.plan.Parts() {
+		if refusal := v.mixes[part+1]; refusal != nil {
+			return nil, refusal
+		}
+	}
+	if v.protection != nil {
+		if err := s.tenancy.exposed([]*protection{v.protection}); err != nil {
+			return nil, err
+		}
+	}
+	s.verdicts.put(s.sql, v)
+	return v, nil
 }
 
 // scan reads every row into one scratch value, whose fields are looked up once,

@@ -52,7 +52,10 @@ func TestEveryMode(t *testing.T) {
 		{"savepoints nest", savepointsNest},
 		{"a bad key spares the transaction", aBadKeySparesTheTransaction},
 		{"loads run while results are open", loadsRunWhileResultsAreOpen},
-		{"a function can load inside a transaction", aFunctionCanLoadInsideATransaction},
+		{"a function can load inside a transaction", withPolicyOnUsers(aFunctionCanLoadInsideATransaction)},
+		{"a statement is judged on one connection", aStatementIsJudgedOnOneConnection},
+		{"row security that is switched off is noticed", rowSecurityThatIsSwitchedOffIsNoticed},
+		{"every way to query is checked", everyWayToQueryIsChecked},
 	}
 	for _, route := range []struct {
 		mode    string
@@ -140,7 +143,25 @@ func (d *database) counting(fn func()) int64 {
 	return d.statements.Load() - before
 }
 
-type counter struct{ atomic.Int64 }
+// counter counts statements, and apart from them the checks that travel with one.
+type counter struct {
+	atomic.Int64
+	checks atomic.Int64
+}
+
+func (*counter) TraceBatchStart(ctx context.Context, _ *pgx.Conn, _ pgx.TraceBatchStartData) context.Context {
+	return ctx
+}
+
+func (c *counter) TraceBatchQuery(_ context.Context, _ *pgx.Conn, data pgx.TraceBatchQueryData) {
+	if strings.HasSuffix(data.SQL, "/* fanin */") {
+		c.checks.Add(1)
+	} else {
+		c.Add(1)
+	}
+}
+
+func (*counter) TraceBatchEnd(context.Context, *pgx.Conn, pgx.TraceBatchEndData) {}
 
 func (c *counter) TraceQueryStart(ctx context.Context, _ *pgx.Conn, _ pgx.TraceQueryStartData) context.Context {
 	c.Add(1)

@@ -22,15 +22,25 @@ func BindPartition() Option {
 
 // SetPartition puts the partition in a setting, such as "app.tenant", for
 // row-level security policies to read with current_setting. The setting lasts
-// for the source's statement only.
+// for the source's statement only. A fetch fails unless such a policy applies.
 func SetPartition(setting string) Option {
 	return func(t *tenancy) { t.settings = append(t.settings, setting) }
+}
+
+// SameForAll says that tables hold the same rows for every partition, so that
+// [SetPartition] needs no policy on them. A name may have its schema. With no
+// names it says so of all that the source reads, which then needs no partition.
+func SameForAll(tables ...string) Option {
+	return func(t *tenancy) { t.common, t.allCommon = append(t.common, tables...), t.allCommon || len(tables) == 0 }
 }
 
 // tenancy is a source's options.
 type tenancy struct {
 	bind     bool
 	settings []string
+	// common names the tables that are the same for all partitions.
+	common    []string
+	allCommon bool
 }
 
 const setLocal = "select pg_catalog.set_config($1, $2, true)"
@@ -40,6 +50,9 @@ const setLocal = "select pg_catalog.set_config($1, $2, true)"
 var customSetting = regexp.MustCompile(`^[A-Za-z_]\w*(\.[A-Za-z_]\w*)+$`)
 
 func (t tenancy) used() bool { return t.bind || len(t.settings) > 0 }
+
+// secured reports that the source relies on row-level security.
+func (t tenancy) secured() bool { return len(t.settings) > 0 && !t.allCommon }
 
 func (t tenancy) check(share loaders.Sharing) error {
 	if t.used() && !share.Partitioned() {
@@ -53,10 +66,9 @@ func (t tenancy) check(share loaders.Sharing) error {
 	return nil
 }
 
-// begin returns SQL that opens a transaction and sets the partition. That takes
+// set returns SQL that sets the partition, to follow another statement. That takes
 // no parameters, so the partition is written in hex, which needs no quoting.
-func (t tenancy) begin(partition string) string {
-	sql := "begin"
+func (t tenancy) set(partition string) (sql string) {
 	for _, setting := range t.settings {
 		sql += fmt.Sprintf("; select pg_catalog.set_config('%s', pg_catalog.convert_from(pg_catalog.decode('%x', 'hex'), 'UTF8'), true)", setting, partition)
 	}
