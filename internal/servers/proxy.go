@@ -16,8 +16,10 @@ type Proxy struct {
 
 	target   string
 	listener net.Listener
-	delay    atomic.Int64
-	fault    atomic.Int32
+	// passes says whether a packet to or from a client gets through. It may wait.
+	passes func(client net.Conn) bool
+	delay  atomic.Int64
+	fault  atomic.Int32
 
 	mu    sync.Mutex // guards conns
 	conns map[net.Conn]struct{}
@@ -32,11 +34,15 @@ const (
 
 // StartProxy starts a proxy for the server at target.
 func StartProxy(target string) (*Proxy, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	return startProxy("127.0.0.1:0", target, func(net.Conn) bool { return true })
+}
+
+func startProxy(addr, target string, passes func(net.Conn) bool) (*Proxy, error) {
+	listener, err := net.Listen("tcp", addr)
 	if err != nil {
 		return nil, err
 	}
-	p := &Proxy{Addr: listener.Addr().String(), target: target, listener: listener, conns: map[net.Conn]struct{}{}}
+	p := &Proxy{Addr: listener.Addr().String(), target: target, listener: listener, passes: passes, conns: map[net.Conn]struct{}{}}
 	go func() {
 		for {
 			client, err := listener.Accept()
@@ -98,19 +104,19 @@ func (p *Proxy) serve(client net.Conn) {
 		defer p.mu.Unlock()
 		delete(p.conns, client)
 	}()
-	if p.fault.Load() == cut {
+	if p.fault.Load() == cut || !p.passes(client) {
 		return
 	}
 	server, err := net.Dial("tcp", p.target)
 	if err != nil {
 		return
 	}
-	go p.pipe(client, server, true)
-	p.pipe(server, client, false)
+	go p.pipe(client, server, client)
+	p.pipe(server, client, client)
 }
 
 // pipe reads ahead of its writes, so that a delay does not limit throughput.
-func (p *Proxy) pipe(to, from net.Conn, replies bool) {
+func (p *Proxy) pipe(to, from, client net.Conn) {
 	type packet struct {
 		data []byte
 		due  time.Time
@@ -119,8 +125,13 @@ func (p *Proxy) pipe(to, from net.Conn, replies bool) {
 	defer close(packets)
 	go func() {
 		defer to.Close()
+		defer p.passes(client) // the end of a connection is a packet too
 		for packet := range packets {
 			sleepUntil(packet.due)
+			if !p.passes(client) {
+				to.Close()
+				from.Close()
+			}
 			_, _ = to.Write(packet.data) // the other pipe's read sees a failure
 		}
 	}()
@@ -128,7 +139,7 @@ func (p *Proxy) pipe(to, from net.Conn, replies bool) {
 	for {
 		n, err := from.Read(buffer)
 		fault := p.fault.Load()
-		if err != nil || fault == cut || replies && fault == repliesDropped {
+		if err != nil || fault == cut || to == client && fault == repliesDropped {
 			return
 		}
 		if fault != blackhole {

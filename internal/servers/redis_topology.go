@@ -28,9 +28,14 @@ func (r *Redis) replicate(ctx context.Context, primary *Redis, command ...any) e
 	return awaitReply(ctx, r.Addr, "master_link_status:up", "info", "replication")
 }
 
+// Ask sends one command, and returns the reply as text.
+func (r *Redis) Ask(ctx context.Context, command ...any) (string, error) {
+	return ask(ctx, r.Addr, command...)
+}
+
 // ask sends one command on a connection of its own, and returns the reply as text.
 func ask(ctx context.Context, addr string, command ...any) (string, error) {
-	client := redis.NewClient(&redis.Options{Addr: addr, Protocol: 2, DisableIdentity: true})
+	client := redis.NewClient(&redis.Options{Addr: addr, Protocol: 2, DisableIdentity: true, MaxRetries: -1})
 	defer client.Close()
 	reply, err := client.Do(ctx, command...).Result()
 	if err != nil {
