@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -54,12 +55,24 @@ var faults = []fault{
 			f.check(err)
 			return int64(n)
 		}
+		f.configure("maxmemory-policy", "allkeys-random")
+		defer f.configure("maxmemory-policy", "noeviction")
 		f.during(func() int64 { return info("stats", "evicted_keys") }, func() {
 			for _, limit := range []int64{info("memory", "used_memory") - 8<<10, 0} {
-				f.check(f.admin.ConfigSet(f.ctx, "maxmemory", strconv.FormatInt(limit, 10)).Err())
+				f.configure("maxmemory", strconv.FormatInt(limit, 10))
 				time.Sleep(5 * time.Millisecond)
 			}
 		})
+	}},
+	{"Redis full", func(f *fleet, _ int) {
+		for range 3 { // only the first invalidations meet a warm cache
+			f.awaitHits()
+			f.check(f.admin.ConfigResetStat(f.ctx).Err())
+			f.configure("maxmemory", "1")
+			f.until("Redis refuses a command", func() bool { return strings.Contains(f.admin.Info(f.ctx, "errorstats").Val(), "errorstat_OOM") })
+			f.hold(entityWrites, func() {})
+			f.configure("maxmemory", "0")
+		}
 	}},
 	{"Redis slow for one instance", func(f *fleet, victim int) {
 		f.proxies[victim].SetDelay(slowTrip / 2)
@@ -118,6 +131,8 @@ var faults = []fault{
 	}},
 }
 
+func (f *fleet) configure(name, value string) { f.check(f.admin.ConfigSet(f.ctx, name, value).Err()) }
+
 func isolate(cut func(*servers.Proxy)) func(*fleet, int) {
 	return func(f *fleet, victim int) {
 		cut(f.proxies[victim])
@@ -146,8 +161,12 @@ func (f *fleet) hold(proof counter, begin func()) {
 // round injects every fault once, in a random order. With overlap, a second
 // instance has a bad link during half of them.
 func (f *fleet) round(overlap bool) error {
-	for _, i := range f.random.Perm(len(faults)) {
-		victim := f.random.IntN(instances)
+	for _, i := range f.random.Perm(len(f.faults)) {
+		fault, victim := f.faults[i], f.random.IntN(instances)
+		if !strings.Contains(fault.name, *only) {
+			continue
+		}
+		began := time.Now()
 		second := f.proxies[(victim+1)%instances]
 		switch n := f.random.IntN(4); {
 		case overlap && n == 0:
@@ -155,13 +174,16 @@ func (f *fleet) round(overlap bool) error {
 		case overlap && n == 1:
 			second.SetDelay(slowTrip / 2)
 		}
-		faults[i].inject(f, victim)
-		second.Restore()
-		second.SetDelay(0)
+		fault.inject(f, victim)
+		if overlap {
+			second.Restore()
+			second.SetDelay(0)
+		}
 		f.awaitHits()
 		if f.ctx.Err() != nil {
-			return fmt.Errorf("seed %d, at the fault %q: %w", *seed, faults[i].name, context.Cause(f.ctx))
+			return fmt.Errorf("seed %d, at the fault %q: %w", *seed, fault.name, context.Cause(f.ctx))
 		}
+		f.t.Logf("%4.1f s: %s", time.Since(began).Seconds(), fault.name)
 	}
 	return nil
 }

@@ -28,7 +28,7 @@ type build struct {
 	env     [instances][]string
 }
 
-// fleet is three instances at work, each behind its own proxy to one Redis.
+// fleet is three instances at work.
 type fleet struct {
 	t *testing.T
 	// ctx ends with the first thing that goes wrong as its cause. Every wait then
@@ -38,24 +38,40 @@ type fleet struct {
 	random *rand.Rand
 	ledger *ledger
 
+	faults    []fault
 	postgres  *servers.Postgres
-	redis     *servers.Redis
-	admin     *redis.Client
-	proxies   [instances]*servers.Proxy
 	processes [instances]*exec.Cmd
 	build     build
 	role      role
+
+	// A [topology] has none of these.
+	redis   *servers.Redis
+	admin   *redis.Client
+	proxies [instances]*servers.Proxy
 }
 
+// startFleet puts each instance behind its own proxy to one Redis.
 func startFleet(t *testing.T, b build) *fleet {
-	f := &fleet{
-		t: t, build: b, random: rand.New(rand.NewPCG(*seed, 1<<32)),
-		postgres: servertest.OwnPostgres(t), redis: servertest.Redis(t, "--maxmemory-policy", "allkeys-random"),
-	}
-	f.ctx, f.fail = context.WithCancelCause(t.Context())
+	f := newFleet(t, b)
+	f.faults, f.redis = faults, servertest.Redis(t)
+	f.role.Redis = f.redis.Addr
 	f.admin = redis.NewClient(&redis.Options{Addr: f.redis.Addr, ReadTimeout: time.Minute})
 	t.Cleanup(func() { f.admin.Close() })
-	f.role = role{Seed: *seed, Ledger: filepath.Join(t.TempDir(), "ledger"), Postgres: f.postgres.URL, Redis: f.redis.Addr}
+	for i := range instances {
+		f.proxies[i] = servertest.Proxy(t, f.redis.Addr)
+		r := f.role
+		r.Index, r.Redis = i, f.proxies[i].Addr
+		f.launch(r)
+	}
+	f.awaitHits()
+	return f
+}
+
+// newFleet makes the database and the ledger.
+func newFleet(t *testing.T, b build) *fleet {
+	f := &fleet{t: t, build: b, random: rand.New(rand.NewPCG(*seed, 1<<32)), postgres: servertest.OwnPostgres(t)}
+	f.ctx, f.fail = context.WithCancelCause(t.Context())
+	f.role = role{Seed: *seed, Pause: 2 * time.Millisecond, Ledger: filepath.Join(t.TempDir(), "ledger"), Postgres: f.postgres.URL}
 	ledger, unmap, err := openLedger(f.role.Ledger)
 	must(t, err)
 	t.Cleanup(unmap)
@@ -80,22 +96,19 @@ func startFleet(t *testing.T, b build) *fleet {
 			}
 		}
 	}
-
-	for i := range instances {
-		f.proxies[i] = servertest.Proxy(t, f.redis.Addr)
-		r := f.role
-		r.Index, r.Redis = i, f.proxies[i].Addr
-		var output *bufio.Scanner
-		f.processes[i], output = f.spawn(r)
-		go func() {
-			for output.Scan() {
-				f.fail(fmt.Errorf("instance %d: %s", i, output.Text()))
-			}
-			f.fail(fmt.Errorf("instance %d has ended", i))
-		}()
-	}
-	f.awaitHits()
 	return f
+}
+
+// launch starts an instance. Whatever it prints fails the run.
+func (f *fleet) launch(r role) {
+	var output *bufio.Scanner
+	f.processes[r.Index], output = f.spawn(r)
+	go func() {
+		for output.Scan() {
+			f.fail(fmt.Errorf("instance %d: %s", r.Index, output.Text()))
+		}
+		f.fail(fmt.Errorf("instance %d has ended", r.Index))
+	}()
 }
 
 // spawn starts a process that ends with the test, however the test ends.
@@ -143,12 +156,20 @@ func (f *fleet) until(what string, step func() bool) {
 // that the next fault has something to break.
 func (f *fleet) awaitHits() {
 	for i := range instances {
-		for _, c := range []counter{processHits, redisHits} {
-			count := &f.ledger.counts[i][c]
-			enough := count.Load() + 300
-			f.until("the layers serve hits", func() bool { return count.Load() >= enough })
-		}
+		f.awaitHitsOn(i)
 	}
+}
+
+func (f *fleet) awaitHitsOn(instance int) {
+	enough := int64(600 * time.Millisecond / f.role.Pause) // as long a wait at any pace
+	f.awaitMore(instance, enough, processHits)
+	f.awaitMore(instance, enough, redisHits)
+}
+
+// awaitMore waits until an instance's counters have grown by n between them.
+func (f *fleet) awaitMore(instance int, n int64, of ...counter) {
+	enough := f.ledger.sum(instance, of...) + n
+	f.until(fmt.Sprintf("instance %d has %d more %v", instance, n, of), func() bool { return f.ledger.sum(instance, of...) >= enough })
 }
 
 // drainOutbox raises the floor of every order to its version in a snapshot in

@@ -12,7 +12,7 @@ func TestHistoryUnderFaults(t *testing.T) {
 	must(t, err)
 	f := startFleet(t, build{program: program})
 	must(t, f.round(false))
-	f.conclude(1)
+	f.conclude(1, excusedReads, overtaken)
 }
 
 func TestLongHistoryWithSkewedClocks(t *testing.T) {
@@ -28,7 +28,7 @@ func TestLongHistoryWithSkewedClocks(t *testing.T) {
 		must(t, f.round(rounds > 0))
 		t.Logf("round %d: %d operations", rounds+1, f.operations())
 	}
-	f.conclude(rounds)
+	f.conclude(rounds, excusedReads, overtaken)
 	ahead, behind := f.ledger.counts[1][clockError].Load(), f.ledger.counts[2][clockError].Load()
 	t.Logf("clocks were off by %d s and %d s", ahead, behind)
 	if hour := int64(time.Hour.Seconds()); ahead < hour || behind > -hour {
@@ -57,23 +57,20 @@ func (f *fleet) operations() int64 {
 }
 
 // conclude fails a run that has left a part of the protocol unused.
-func (f *fleet) conclude(rounds int) {
+func (f *fleet) conclude(rounds int, also ...counter) {
 	t := f.t
-	for _, c := range []struct {
-		counter
-		name string
-	}{
-		{scopes, "scopes"}, {reads, "reads"}, {absentReads, "reads of an absent row"}, {excusedReads, "reads that failed while Postgres was down"},
-		{entityWrites, "entity invalidations"}, {kindWrites, "kind invalidations"}, {partitionWrites, "partition invalidations"},
-		{failedWrites, "writes or invalidations that reported an error"},
-		{memoHits, "memo hits"}, {processHits, "process hits"}, {redisHits, "Redis hits"}, {followers, "followers"}, {sourceKeys, "keys from Postgres"},
-		{logErrors, "failed catch-ups"}, {logResets, "lost logs"}, {overtaken, "rows invalidated during their fetch"},
-	} {
-		f.until("there are "+c.name, func() bool { return f.ledger.total(c.counter) > 0 })
-		t.Logf("%10d %s", f.ledger.total(c.counter), c.name)
+	if *only != "" {
+		t.Skipf("%d operations checked, under some of the faults", f.operations())
+	}
+	for _, c := range append([]counter{
+		scopes, reads, absentReads, entityWrites, kindWrites, partitionWrites, failedWrites,
+		memoHits, processHits, redisHits, followers, sourceKeys, logErrors, logResets,
+	}, also...) {
+		f.until("there are "+c.String(), func() bool { return f.ledger.total(c) > 0 })
+		t.Logf("%10d %v", f.ledger.total(c), c)
 	}
 	must(t, context.Cause(f.ctx))
-	t.Logf("%d operations checked; each of %d faults fired %d times", f.operations(), len(faults), rounds)
+	t.Logf("%d operations checked; each of %d faults fired %d times", f.operations(), len(f.faults), rounds)
 	for i := range instances {
 		peak := f.ledger.counts[i][heapPeak].Load()
 		t.Logf("instance %d: peak heap %.1f MiB", i, mebibytes(peak))

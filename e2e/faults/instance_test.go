@@ -18,7 +18,6 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
 
-	"github.com/fanin-go/fanin/cache/redisstore"
 	"github.com/fanin-go/fanin/loaders"
 	"github.com/fanin-go/fanin/loaders/outbox"
 	"github.com/fanin-go/fanin/loaders/pg"
@@ -102,9 +101,7 @@ func (r role) connect(ctx context.Context) (in *instance, err error) {
 	if in.pool, err = pgxpool.New(ctx, r.Postgres); err != nil {
 		return nil, err
 	}
-	client := redis.NewClient(&redis.Options{Addr: r.Redis})
-	client.AddHook(link{in, client})
-	if in.group, err = loaders.NewGroup(loaders.Config{Namespace: namespace, Store: redisstore.New(client), Logger: quiet}); err != nil {
+	if in.group, err = loaders.NewGroup(loaders.Config{Namespace: namespace, Store: r.store(in), Logger: quiet}); err != nil {
 		return nil, err
 	}
 	// No value expires in a run, so only an invalidation can end a stale one.

@@ -101,6 +101,16 @@ const (
 	counters
 )
 
+func (c counter) String() string {
+	return [counters]string{
+		scopes: "scopes", reads: "reads", absentReads: "reads of an absent row", excusedReads: "reads that failed while Postgres was down",
+		entityWrites: "entity invalidations", kindWrites: "kind invalidations", partitionWrites: "partition invalidations",
+		failedWrites: "writes or invalidations that reported an error",
+		memoHits:     "memo hits", processHits: "process hits", redisHits: "Redis hits", sourceKeys: "keys from Postgres", followers: "followers",
+		logErrors: "failed catch-ups", logResets: "lost logs", overtaken: "rows invalidated during their fetch",
+	}[c]
+}
+
 // openLedger maps the file for the life of the process, or until unmap.
 func openLedger(path string) (l *ledger, unmap func(), err error) {
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
@@ -123,9 +133,14 @@ func (l *ledger) at(a address) *bounds { return &l.rows[a.table][a.tenant][a.id]
 
 func (l *ledger) total(of ...counter) (sum int64) {
 	for i := range l.counts {
-		for _, c := range of {
-			sum += l.counts[i][c].Load()
-		}
+		sum += l.sum(i, of...)
+	}
+	return sum
+}
+
+func (l *ledger) sum(instance int, of ...counter) (sum int64) {
+	for _, c := range of {
+		sum += l.counts[instance][c].Load()
 	}
 	return sum
 }

@@ -7,16 +7,19 @@ import (
 	"flag"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/fanin-go/fanin/internal/servers/servertest"
 )
 
 var (
 	seed   = flag.Uint64("seed", 1, "seed of the workload and of the order of faults")
-	long   = flag.Bool("long", false, "check ten million operations, with skewed clocks")
+	long   = flag.Bool("long", false, "run the long form of each test that has one")
 	guards = flag.Bool("guards", false, "remove each guard in turn, and expect a stale read")
+	only   = flag.String("fault", "", "inject only the faults whose names contain this")
 	churn  = flag.Duration("churn", 0, "how long to watch the heap under churn")
 )
 
@@ -28,10 +31,15 @@ const roleVariable = "FAULTS_ROLE"
 // role tells a copy of the test binary what to be.
 type role struct {
 	// Writer makes it commit one write and stall. Otherwise it is an instance.
-	Writer                  bool
-	Index                   int
-	Seed                    uint64
+	Writer bool
+	Index  int
+	Seed   uint64
+	// Pause is the longest wait of a reader between two scopes. A writer's is ten times that.
+	Pause                   time.Duration
 	Ledger, Postgres, Redis string
+	// Sentinels or Cluster take the place of Redis, and are reached from Host.
+	Sentinels, Cluster []string
+	Host               netip.Addr
 }
 
 func TestMain(m *testing.M) {

@@ -29,12 +29,12 @@ func (in *instance) work(ctx context.Context, r role) {
 	var open errgroup.Group
 	open.SetLimit(32)
 	for worker := range 2 {
-		go repeat(worker, 2*time.Millisecond, func(random *rand.Rand) {
+		go repeat(worker, r.Pause, func(random *rand.Rand) {
 			own := rand.New(rand.NewPCG(random.Uint64(), 0))
 			open.Go(func() error { in.read(ctx, own); return nil })
 		})
 	}
-	go repeat(2, 20*time.Millisecond, func(random *rand.Rand) { in.write(ctx, random) })
+	go repeat(2, 10*r.Pause, func(random *rand.Rand) { in.write(ctx, random) })
 }
 
 func pick(random *rand.Rand, t table, tenant int) address {
