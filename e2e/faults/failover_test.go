@@ -99,15 +99,17 @@ const nobody = -1
 // awaitService waits until instances invalidate and get hits. Of the victim it
 // asks only that it goes on reading and trying to write.
 func (y *topology) awaitService(victim int) {
+	var served []int
 	for i := range instances {
 		if i != victim {
-			y.awaitMore(i, 5, entityWrites)
-			y.awaitHitsOn(i)
+			served = append(served, i)
 		}
 	}
+	y.awaitMore(served, 5, entityWrites)
+	y.awaitMore(served, 50, processHits, redisHits)
 	if victim != nobody {
-		y.awaitMore(victim, 1000, reads)
-		y.awaitMore(victim, 1, entityWrites, failedWrites)
+		y.awaitMore([]int{victim}, 1000, reads)
+		y.awaitMore([]int{victim}, 1, writesBegun)
 	}
 }
 

@@ -179,7 +179,7 @@ func (f *fleet) round(overlap bool) error {
 			second.Restore()
 			second.SetDelay(0)
 		}
-		f.awaitHits()
+		f.recovered()
 		if f.ctx.Err() != nil {
 			return fmt.Errorf("seed %d, at the fault %q: %w", *seed, fault.name, context.Cause(f.ctx))
 		}

@@ -38,6 +38,8 @@ type fleet struct {
 	random *rand.Rand
 	ledger *ledger
 
+	// recovered waits until the instances are ready for the next fault.
+	recovered func()
 	faults    []fault
 	postgres  *servers.Postgres
 	processes [instances]*exec.Cmd
@@ -53,7 +55,7 @@ type fleet struct {
 // startFleet puts each instance behind its own proxy to one Redis.
 func startFleet(t *testing.T, b build) *fleet {
 	f := newFleet(t, b)
-	f.faults, f.redis = faults, servertest.Redis(t)
+	f.faults, f.recovered, f.redis = faults, f.awaitHits, servertest.Redis(t)
 	f.role.Redis = f.redis.Addr
 	f.admin = redis.NewClient(&redis.Options{Addr: f.redis.Addr, ReadTimeout: time.Minute})
 	t.Cleanup(func() { f.admin.Close() })
@@ -71,7 +73,7 @@ func startFleet(t *testing.T, b build) *fleet {
 func newFleet(t *testing.T, b build) *fleet {
 	f := &fleet{t: t, build: b, random: rand.New(rand.NewPCG(*seed, 1<<32)), postgres: servertest.OwnPostgres(t)}
 	f.ctx, f.fail = context.WithCancelCause(t.Context())
-	f.role = role{Seed: *seed, Pause: 2 * time.Millisecond, Ledger: filepath.Join(t.TempDir(), "ledger"), Postgres: f.postgres.URL}
+	f.role = role{Seed: *seed, Pause: 2 * time.Millisecond, Scopes: 32, Ledger: filepath.Join(t.TempDir(), "ledger"), Postgres: f.postgres.URL}
 	ledger, unmap, err := openLedger(f.role.Ledger)
 	must(t, err)
 	t.Cleanup(unmap)
@@ -156,20 +158,24 @@ func (f *fleet) until(what string, step func() bool) {
 // that the next fault has something to break.
 func (f *fleet) awaitHits() {
 	for i := range instances {
-		f.awaitHitsOn(i)
+		f.awaitMore([]int{i}, 300, processHits)
+		f.awaitMore([]int{i}, 300, redisHits)
 	}
 }
 
-func (f *fleet) awaitHitsOn(instance int) {
-	enough := int64(600 * time.Millisecond / f.role.Pause) // as long a wait at any pace
-	f.awaitMore(instance, enough, processHits)
-	f.awaitMore(instance, enough, redisHits)
-}
-
-// awaitMore waits until an instance's counters have grown by n between them.
-func (f *fleet) awaitMore(instance int, n int64, of ...counter) {
-	enough := f.ledger.sum(instance, of...) + n
-	f.until(fmt.Sprintf("instance %d has %d more %v", instance, n, of), func() bool { return f.ledger.sum(instance, of...) >= enough })
+// awaitMore waits until, on each of the instances, each counter has grown by n.
+func (f *fleet) awaitMore(instances []int, n int64, of ...counter) {
+	var before [len(f.ledger.counts)][counters]int64
+	for _, i := range instances {
+		for _, c := range of {
+			before[i][c] = f.ledger.counts[i][c].Load()
+		}
+	}
+	for _, i := range instances {
+		for _, c := range of {
+			f.until(fmt.Sprintf("instance %d has %d more %v", i, n, c), func() bool { return f.ledger.counts[i][c].Load() >= before[i][c]+n })
+		}
+	}
 }
 
 // drainOutbox raises the floor of every order to its version in a snapshot in

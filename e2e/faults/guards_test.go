@@ -68,7 +68,19 @@ var removals = []struct{ name, pkg, old, new string }{
 		"if changes.Lost {", "if changes.Lost && !REMOVED {"},
 	{"primary's identity goes unchecked", storePackage,
 		"\ts.refusal = s.adopt(client)\n", "s.skipPrimaryCheck = REMOVED\nOLD"},
+	{"full Redis keeps its log", storePackage,
+		"s.exchange(ctx, namespace, deletion(ctx, log), invalidating) == nil", "(REMOVED || OLD)"},
+	{leaseGuard, storePackage,
+		"lease != nil && !allMoved(requests)", "!REMOVED && OLD"},
+	{reignGuard, storePackage,
+		"\t\tr.by = by\n", "if REMOVED {\nby.reign = 0\n}\nOLD"},
 }
+
+// These guards matter only where there is failover.
+const (
+	leaseGuard = "primary is trusted without a lease"
+	reignGuard = "two elections of one primary count as one"
+)
 
 const removalDeclarations = `import "os"
 	var removed = os.Getenv("` + guardVariable + `")
@@ -90,25 +102,36 @@ func TestHistoryShowsEachRemovedGuard(t *testing.T) {
 	if !*guards {
 		t.Skip("the patches build; running them needs -guards")
 	}
-	without := func(t *testing.T, guard string) *fleet {
+	without := func(guard string) build {
 		env := []string{guardVariable + "=" + guard}
-		return startFleet(t, build{program, [instances][]string{env, env, env}})
+		return build{program, [instances][]string{env, env, env}}
 	}
 
 	for _, r := range removals {
-		t.Run(r.name, func(t *testing.T) {
-			f := without(t, r.name)
-			for round := range 5 {
-				if err := f.round(round > 0); err != nil {
-					t.Logf("after %d operations: %v", f.operations(), err)
-					if !strings.Contains(err.Error(), errStale.Error()) {
-						t.Error("that is not a stale read")
-					}
-					return
-				}
-			}
-			t.Errorf("no stale read in %d operations", f.operations())
-		})
+		b := without(r.name)
+		onSentinel := func(t *testing.T) { expectStale(t, startSentinel(t, b).fleet) }
+		switch r.name {
+		case leaseGuard:
+			t.Run(r.name+" on Sentinel", onSentinel)
+			t.Run(r.name+" on Cluster", func(t *testing.T) { expectStale(t, startCluster(t, b).fleet) })
+		case reignGuard:
+			t.Run(r.name, onSentinel)
+		default:
+			t.Run(r.name, func(t *testing.T) { expectStale(t, startFleet(t, b)) })
+		}
 	}
-	t.Run("nothing removed", func(t *testing.T) { must(t, without(t, "").round(true)) })
+	t.Run("nothing removed", func(t *testing.T) { must(t, startFleet(t, without("")).round(true)) })
+}
+
+func expectStale(t *testing.T, f *fleet) {
+	for round := range 5 {
+		if err := f.round(round > 0 && f.redis != nil); err != nil {
+			t.Logf("after %d operations: %v", f.operations(), err)
+			if !strings.Contains(err.Error(), errStale.Error()) {
+				t.Error("that is not a stale read")
+			}
+			return
+		}
+	}
+	t.Errorf("no stale read in %d operations", f.operations())
 }

@@ -81,6 +81,7 @@ const (
 	reads
 	absentReads
 	excusedReads
+	writesBegun
 	entityWrites
 	kindWrites
 	partitionWrites
@@ -104,7 +105,7 @@ const (
 func (c counter) String() string {
 	return [counters]string{
 		scopes: "scopes", reads: "reads", absentReads: "reads of an absent row", excusedReads: "reads that failed while Postgres was down",
-		entityWrites: "entity invalidations", kindWrites: "kind invalidations", partitionWrites: "partition invalidations",
+		writesBegun: "writes begun", entityWrites: "entity invalidations", kindWrites: "kind invalidations", partitionWrites: "partition invalidations",
 		failedWrites: "writes or invalidations that reported an error",
 		memoHits:     "memo hits", processHits: "process hits", redisHits: "Redis hits", sourceKeys: "keys from Postgres", followers: "followers",
 		logErrors: "failed catch-ups", logResets: "lost logs", overtaken: "rows invalidated during their fetch",
@@ -133,14 +134,9 @@ func (l *ledger) at(a address) *bounds { return &l.rows[a.table][a.tenant][a.id]
 
 func (l *ledger) total(of ...counter) (sum int64) {
 	for i := range l.counts {
-		sum += l.sum(i, of...)
-	}
-	return sum
-}
-
-func (l *ledger) sum(instance int, of ...counter) (sum int64) {
-	for _, c := range of {
-		sum += l.counts[instance][c].Load()
+		for _, c := range of {
+			sum += l.counts[i][c].Load()
+		}
 	}
 	return sum
 }

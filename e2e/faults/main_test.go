@@ -34,6 +34,7 @@ type role struct {
 	Writer bool
 	Index  int
 	Seed   uint64
+	Scopes int // how many may be open at once
 	// Pause is the longest wait of a reader between two scopes. A writer's is ten times that.
 	Pause                   time.Duration
 	Ledger, Postgres, Redis string

@@ -50,7 +50,8 @@ type topology struct {
 
 func newTopology(t *testing.T, b build) *topology {
 	y := &topology{fleet: newFleet(t, b), network: servertest.Network(t)}
-	y.role.Pause *= 5 // the servers and their proxies need the CPU too
+	// The servers and their proxies need the CPU too.
+	y.role.Scopes, y.role.Pause = 2, 10*time.Millisecond
 	return y
 }
 
@@ -122,8 +123,8 @@ func (y *topology) start() *topology {
 		r.Index, r.Host = i, y.hosts[i]
 		y.launch(r)
 	}
-	y.faults = y.failovers()
-	y.awaitHits()
+	y.faults, y.recovered = y.failovers(), func() { y.awaitService(nobody) }
+	y.recovered()
 	return y
 }
 

@@ -27,7 +27,7 @@ func (in *instance) work(ctx context.Context, r role) {
 		}
 	}
 	var open errgroup.Group
-	open.SetLimit(32)
+	open.SetLimit(r.Scopes)
 	for worker := range 2 {
 		go repeat(worker, r.Pause, func(random *rand.Rand) {
 			own := rand.New(rand.NewPCG(random.Uint64(), 0))
@@ -106,6 +106,7 @@ func (in *instance) write(ctx context.Context, random *rand.Rand) {
 			how, invalidate = partitionWrites, func(ctx context.Context) error { return in.group.InvalidatePartition(ctx, strconv.Itoa(a.tenant)) }
 		}
 
+		in.counts[writesBegun].Add(1)
 		version := in.ledger.at(a).ceiling.Add(1)
 		var err error
 		if random.IntN(4) == 0 {
