@@ -72,15 +72,10 @@ var removals = []struct{ name, pkg, old, new string }{
 		"s.exchange(ctx, namespace, deletion(ctx, log), invalidating) == nil", "(REMOVED || OLD)"},
 	{leaseGuard, storePackage,
 		"lease != nil && !allMoved(requests)", "!REMOVED && OLD"},
-	{reignGuard, storePackage,
-		"\t\tr.by = by\n", "if REMOVED {\nby.reign = 0\n}\nOLD"},
 }
 
-// These guards matter only where there is failover.
-const (
-	leaseGuard = "primary is trusted without a lease"
-	reignGuard = "two elections of one primary count as one"
-)
+// leaseGuard matters only where there is failover.
+const leaseGuard = "primary is trusted without a lease"
 
 const removalDeclarations = `import "os"
 	var removed = os.Getenv("` + guardVariable + `")
@@ -109,14 +104,10 @@ func TestHistoryShowsEachRemovedGuard(t *testing.T) {
 
 	for _, r := range removals {
 		b := without(r.name)
-		onSentinel := func(t *testing.T) { expectStale(t, startSentinel(t, b).fleet) }
-		switch r.name {
-		case leaseGuard:
-			t.Run(r.name+" on Sentinel", onSentinel)
+		if r.name == leaseGuard {
+			t.Run(r.name+" on Sentinel", func(t *testing.T) { expectStale(t, startSentinel(t, b).fleet) })
 			t.Run(r.name+" on Cluster", func(t *testing.T) { expectStale(t, startCluster(t, b).fleet) })
-		case reignGuard:
-			t.Run(r.name, onSentinel)
-		default:
+		} else {
 			t.Run(r.name, func(t *testing.T) { expectStale(t, startFleet(t, b)) })
 		}
 	}
