@@ -111,3 +111,27 @@ func TestTheDocumentedGrantsAreEnough(t *testing.T) {
 	s.exec("delete from users")
 	s.waitUntilEmpty()
 }
+
+func TestApplyOutwaitsAutovacuumWhileWritersGoOn(t *testing.T) {
+	s := &site{t: t, url: servertest.OwnPostgres(t).URL}
+	s.pool = connect(t, s.url)
+	s.exec(`create table users (id int8) with (autovacuum_vacuum_cost_delay = 100, autovacuum_vacuum_cost_limit = 1, fillfactor = 10);
+		insert into users select generate_series(1, 50000); delete from users where id % 2 = 0`)
+	s.exec("alter system set autovacuum_naptime = 1")
+	s.exec("select pg_reload_conf()")
+	s.pool.Reset() // a session that ends reports its statistics
+	servertest.Eventually(t, "autovacuum", func() bool {
+		return s.exec("select from pg_stat_progress_vacuum where relid = 'users'::regclass") > 0
+	})
+
+	var applying errgroup.Group
+	applying.Go(func() error { return must(outbox.New(withRules(userRule))).Apply(t.Context(), s.pool) })
+	var mode string
+	servertest.Eventually(t, "Apply to wait", func() bool {
+		return s.pool.QueryRow(t.Context(), "select mode from pg_locks where not granted and relation = 'users'::regclass").Scan(&mode) == nil
+	})
+	if mode != "ShareUpdateExclusiveLock" {
+		t.Fatalf("Apply waits for a %s, behind which writers queue", mode)
+	}
+	succeed(t, applying.Wait())
+}

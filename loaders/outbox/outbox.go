@@ -2,6 +2,7 @@
 // changed rows in a table, in the writer's own transaction, and a relay turns
 // those records into invalidations, at least once. So a write is covered
 // wherever it comes from, and even if its writer crashes after the commit.
+// The relay also watches the catalog, for the changes that fire no trigger.
 package outbox
 
 import (
@@ -59,7 +60,7 @@ type Rule struct {
 type Outbox struct {
 	config Config
 	// These are quoted.
-	schema, changes, kinds string
+	schema, changes, kinds, watch string
 }
 
 // New checks config. Whether its tables and columns exist is checked when the
@@ -76,7 +77,10 @@ func New(config Config) (*Outbox, error) {
 		config.Rules[i].Columns = slices.Clone(config.Rules[i].Columns)
 	}
 	schema := identifier(config.Schema)
-	return &Outbox{config: config, schema: schema, changes: schema + ".fanin_outbox", kinds: schema + ".fanin_partitioned_kinds"}, nil
+	return &Outbox{
+		config: config, schema: schema,
+		changes: schema + ".fanin_outbox", kinds: schema + ".fanin_partitioned_kinds", watch: schema + ".fanin_watch",
+	}, nil
 }
 
 func (c *Config) check() error {

@@ -27,15 +27,20 @@ const (
 	surveyEvery = time.Second
 )
 
-var errNoPool = errors.New("outbox: the pool is nil")
+var (
+	errNoPool  = errors.New("outbox: the pool is nil")
+	errStandby = errors.New("outbox: the relay's pool is on a standby, where it can take no rows; give it a pool on the primary, with target_session_attrs=primary if there are several hosts")
+)
 
 // Relay turns the outbox's rows into invalidations of group until ctx ends, and
 // then returns nil. Start it in every instance, after declaring the loaders.
-// Relays share the work.
+// Relays share the work. Each also watches the tables of its own rules, and
+// invalidates their kinds after a change that fires no trigger.
 //
 // It opens one connection of its own with db's settings, so that it neither
 // takes one from the pool nor waits for one. Failures are logged, shown in the
-// group's stats and retried. It returns an error only if it cannot start.
+// group's stats and retried. It returns an error only if it cannot start, as
+// when the first server that it reaches is a standby.
 func (o *Outbox) Relay(ctx context.Context, db *pgxpool.Pool, group *loaders.Group) error {
 	switch {
 	case db == nil:
@@ -53,8 +58,7 @@ func (o *Outbox) Relay(ctx context.Context, db *pgxpool.Pool, group *loaders.Gro
 		return fmt.Errorf("outbox: %w", err)
 	}
 	defer own.Close()
-	newRelay(o, own, group).run(ctx)
-	return nil
+	return newRelay(o, own, group).run(ctx)
 }
 
 // relay is the state of one call of Relay, which is one goroutine.
@@ -65,13 +69,15 @@ type relay struct {
 
 	probeSQL, claimSQL string
 	stats              loaders.OutboxStats
-	surveyed           time.Time
+	surveyed, looked   time.Time
 	registered         []string
+	sawPrimary         bool
+	watcher            *watcher
 }
 
 func newRelay(o *Outbox, db *pgxpool.Pool, group *loaders.Group) *relay {
 	return &relay{
-		Outbox: o, db: db, group: group,
+		Outbox: o, db: db, group: group, watcher: newWatcher(o, db, group.Logger()),
 		probeSQL: fmt.Sprintf("select min(written) is not null from %s where version = %d", o.changes, format),
 		claimSQL: o.deleteOldest(roundRows) + " returning kind, old_id, new_id",
 	}
@@ -84,7 +90,7 @@ func (o *Outbox) deleteOldest(limit int) string {
 		select ctid from %[1]s where version = %d order by written limit %d for update skip locked))`, o.changes, format, limit)
 }
 
-func (r *relay) run(ctx context.Context) {
+func (r *relay) run(ctx context.Context) error {
 	var (
 		relayed int
 		pause   time.Duration
@@ -93,7 +99,10 @@ func (r *relay) run(ctx context.Context) {
 		var err error
 		relayed, err = r.step(ctx, relayed > 0)
 		if err != nil && ctx.Err() != nil {
-			return
+			break
+		}
+		if errors.Is(err, errStandby) && !r.sawPrimary {
+			return err
 		}
 		r.stats.Relayed += uint64(relayed)
 		r.stats.Failing = err != nil
@@ -110,17 +119,28 @@ func (r *relay) run(ctx context.Context) {
 			pause = r.config.Interval
 		}
 	}
+	return nil
 }
 
 // step relays one round of rows, and says how many.
 func (r *relay) step(ctx context.Context, busy bool) (relayed int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
 	defer cancel()
+	look := time.Since(r.looked) >= lookEvery
+	if look {
+		if err := r.checkPrimary(ctx); err != nil {
+			return 0, err
+		}
+	}
 	if !busy {
 		err = r.db.QueryRow(ctx, r.probeSQL).Scan(&busy)
 	}
 	if busy {
 		relayed, err = r.round(ctx)
+	}
+	if look {
+		r.looked = time.Now()
+		err = cmp.Or(err, r.watcher.look(ctx))
 	}
 	// The backlog matters most while rounds fail.
 	if time.Since(r.surveyed) >= surveyEvery {
@@ -130,13 +150,26 @@ func (r *relay) step(ctx context.Context, busy bool) (relayed int, err error) {
 	return relayed, err
 }
 
+func (r *relay) checkPrimary(ctx context.Context) error {
+	var standby bool
+	if err := r.db.QueryRow(ctx, "select pg_is_in_recovery()").Scan(&standby); err != nil {
+		return err
+	}
+	if standby {
+		r.db.Reset() // after a failover, a new connection may find the primary
+		return errStandby
+	}
+	r.sawPrimary = true
+	return nil
+}
+
 // transact runs fn in a transaction whose commit need not be durable: if it is
 // lost, its rows are relayed again.
-func (r *relay) transact(ctx context.Context, fn func(pgx.Tx) error) error {
+func transact(ctx context.Context, db *pgxpool.Pool, fn func(pgx.Tx) error) error {
 	// Statistics always describe an empty outbox, whatever it holds now.
-	begin := fmt.Sprintf(`begin isolation level read committed; set local synchronous_commit = off;
+	begin := fmt.Sprintf(`begin isolation level read committed; set local synchronous_commit = off; set local jit = off;
 		set local enable_seqscan = off; set local idle_in_transaction_session_timeout = %d`, roundTimeout.Milliseconds())
-	return pgx.BeginTxFunc(ctx, r.db, pgx.TxOptions{BeginQuery: begin}, fn)
+	return pgx.BeginTxFunc(ctx, db, pgx.TxOptions{BeginQuery: begin}, fn)
 }
 
 // change is a row of the outbox.
@@ -148,7 +181,7 @@ type change struct {
 // round deletes some rows, and commits that only once they are invalidated.
 func (r *relay) round(ctx context.Context) (int, error) {
 	var changes []change
-	err := r.transact(ctx, func(tx pgx.Tx) (err error) {
+	err := transact(ctx, r.db, func(tx pgx.Tx) (err error) {
 		rows, _ := tx.Query(ctx, r.claimSQL)
 		if changes, err = pgx.CollectRows(rows, pgx.RowToStructByPos[change]); err != nil {
 			return err

@@ -3,7 +3,7 @@ package outbox
 import (
 	"context"
 	"crypto/sha256"
-	_ "embed"
+	"embed"
 	"errors"
 	"fmt"
 	"strings"
@@ -15,28 +15,36 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
-//go:embed install.sql.tmpl
-var installText string
+//go:embed *.sql.tmpl
+var templateFiles embed.FS
 
-var install = template.Must(template.New("install").Funcs(template.FuncMap{"literal": literal}).Parse(installText))
+var templates = template.Must(template.New("").Funcs(template.FuncMap{"literal": literal}).ParseFS(templateFiles, "*.sql.tmpl"))
 
 // SQL returns one statement that creates the outbox and its triggers, for a
 // migration tool. It can be run again, and by several sessions at once. It fails,
 // changing nothing, if a rule names a table or a column that it cannot watch.
 //
 // It never removes a trigger, because an older instance may rely on it.
-func (o *Outbox) SQL() string {
+func (o *Outbox) SQL() string { return o.render("install.sql.tmpl") }
+
+func (o *Outbox) render(name string) string {
 	type rule struct {
+		Schema, Relation                     string // as in the Rule
 		Table, Function, Name, Counter, Kind string
 		Columns, QuotedColumns               []string
 	}
 	data := struct {
-		Format, MaxRows        int
-		Schema, Changes, Kinds string
-		Rules                  []rule
-	}{Format: format, MaxRows: o.config.MaxRows, Schema: o.schema, Changes: o.changes, Kinds: o.kinds}
+		Format, MaxRows                    int
+		LeaseMs                            int64
+		Schema, Changes, Kinds, Watch, Tag string
+		Rules                              []rule
+	}{
+		Format: format, MaxRows: o.config.MaxRows, LeaseMs: lease.Milliseconds(),
+		Schema: o.schema, Changes: o.changes, Kinds: o.kinds, Watch: o.watch, Tag: "fanin",
+	}
 	for _, r := range o.config.Rules {
 		next := rule{
+			Schema: r.Schema, Relation: r.Table,
 			Table: identifier(r.Table), Name: o.name(r), Function: o.schema + "." + o.name(r),
 			Counter: "fanin.rows_" + digest(o.config.Schema, r.Kind), Kind: "null", Columns: r.Columns,
 		}
@@ -53,12 +61,11 @@ func (o *Outbox) SQL() string {
 	}
 
 	// The bodies hold users' names, so their dollar quotes must be in none.
-	tag := "fanin"
-	for names := fmt.Sprint(o.config); strings.Contains(names, "$"+tag); {
-		tag += "_"
+	for names := fmt.Sprint(o.config); strings.Contains(names, "$"+data.Tag); {
+		data.Tag += "_"
 	}
 	var sql strings.Builder
-	if err := install.Execute(&sql, map[string]any{"Tag": tag, "Outbox": data}); err != nil {
+	if err := templates.ExecuteTemplate(&sql, name, data); err != nil {
 		panic(err) // the template is fixed, and a Builder cannot fail
 	}
 	return sql.String()
@@ -69,21 +76,26 @@ func (o *Outbox) SQL() string {
 func (o *Outbox) DropSQL() string {
 	var sql strings.Builder
 	for _, rule := range o.config.Rules {
-		fmt.Fprintf(&sql, "drop function if exists %s.%s() cascade;\n", o.schema, o.name(rule))
+		fmt.Fprintf(&sql, "drop function if exists %[1]s.%[2]s(), %[1]s.%[2]s_mend() cascade;\n", o.schema, o.name(rule))
+		// Without a shape, a relay knows that the triggers are gone on purpose.
+		fmt.Fprintf(&sql, "do %s;\n", literal(fmt.Sprintf(
+			"begin if to_regclass(%s) is not null then update %s set shape = null where rule = '%s'; end if; end",
+			literal(o.watch), o.watch, o.name(rule))))
 	}
 	return sql.String()
 }
 
 // Apply runs [Outbox.SQL]. It locks a table only to add a missing trigger. Rather
 // than queue the table's writers behind a long transaction, it steps back and
-// tries again, for up to a minute.
+// tries again, for up to a minute. It makes autovacuum give way, and writers go
+// on meanwhile.
 func (o *Outbox) Apply(ctx context.Context, db *pgxpool.Pool) error {
 	const (
 		lockTimeout = "55P03"
 		patience    = time.Minute
 		// The timeout is below Postgres's deadlock_timeout, so that a writer is
 		// not the one to be aborted.
-		begin = "begin isolation level read committed; set local lock_timeout = '250ms'"
+		begin = "begin isolation level read committed; set local lock_timeout = '250ms'; set local statement_timeout = 0; set local jit = off"
 	)
 	if db == nil {
 		return errNoPool
@@ -96,9 +108,13 @@ func (o *Outbox) Apply(ctx context.Context, db *pgxpool.Pool) error {
 		if err == nil {
 			return nil
 		}
-		server, ok := errors.AsType[*pgconn.PgError](err)
-		if !ok || server.Code != lockTimeout || time.Since(start) > patience || !sleep(ctx, 250*time.Millisecond) {
+		if server, ok := errors.AsType[*pgconn.PgError](err); !ok || server.Code != lockTimeout {
 			return fmt.Errorf("outbox: apply: %w", err)
+		}
+		// The longer a table stays locked, the more rarely its writers are held up.
+		waited := time.Since(start)
+		if waited > patience || !sleep(ctx, min(waited, 2*time.Second)) {
+			return fmt.Errorf("outbox: apply: a table stays locked, by a long transaction or a vacuum that does not give way; apply again once it ends: %w", err)
 		}
 	}
 }

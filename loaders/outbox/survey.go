@@ -36,7 +36,7 @@ func (r *relay) survey(ctx context.Context) error {
 // fold replaces rows with one for each of their kinds.
 func (r *relay) fold(ctx context.Context) error {
 	r.group.Logger().Warn("fanin: the outbox is too long, so whole kinds will be invalidated", "rows", r.stats.Pending)
-	return r.transact(ctx, func(tx pgx.Tx) error {
+	return transact(ctx, r.db, func(tx pgx.Tx) error {
 		_, err := tx.Exec(ctx, fmt.Sprintf(`with gone as (%s returning kind, written)
 			insert into %s (version, kind, written) select %d, kind, min(written) from gone group by kind`,
 			r.deleteOldest(foldRows), r.changes, format))

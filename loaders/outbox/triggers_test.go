@@ -87,12 +87,12 @@ func TestPartitionedAndInheritedTablesAreCovered(t *testing.T) {
 		create table low partition of users for values from (0) to (100);
 		create table staff (id int8); create table interns () inherits (staff)`,
 		outbox.Config{Rules: []outbox.Rule{userRule, {Table: "staff", Columns: []string{"id"}, Kind: "user"}}})
-	invalidates := s.watch(nil)
+	invalidates := s.offline()
 
 	invalidates("insert into users values (1)", "user 1")
 	invalidates("insert into low values (2)", "user 2")
 	invalidates(`create table high partition of users for values from (100) to (200);
-		set local session_replication_role = replica; insert into high values (101)`, "user 101")
+		set local session_replication_role = replica; insert into high values (101)`, "every user", "user 101")
 	invalidates("update users set id = 102 where id = 2", "user 102", "user 2")
 	invalidates("truncate low", "every user")
 	invalidates("insert into interns values (7)", "user 7")
@@ -138,8 +138,9 @@ func TestAColumnCanNameAPartition(t *testing.T) {
 
 func TestLaterChangesToATableNeverFailAWrite(t *testing.T) {
 	s := newUsersSite(t)
-	invalidates := s.watch(nil)
-	invalidates("alter table users rename to people; delete from people where id = 1", "user 1")
+	invalidates := s.offline()
+	invalidates("alter table users rename to people", "every user")
+	invalidates("delete from people where id = 1", "user 1")
 	invalidates("alter table people rename id to number; delete from people where number = 2", "every user")
 	invalidates("alter table people drop number; insert into people values ('new')", "every user")
 	invalidates(s.outbox.DropSQL() + "insert into people values ('unwatched'); truncate people")
