@@ -85,7 +85,7 @@ func startSentinel(t *testing.T, b build) *topology {
 			y.ask(leader, "sentinel", "failover", masterName)
 		}
 	}
-	// The Sentinels would take ten to twenty seconds.
+	// The Sentinels are slow to do this.
 	y.demote = func(node, primary *servers.Redis) { y.ask(node, "replicaof", primary.Host().String(), port(primary)) }
 	return y.start()
 }
