@@ -74,7 +74,7 @@ func (l *matcher[K, V]) call(ctx context.Context, keys []K) (map[K]V, KeyErrors[
 			sent[i] = spelling
 		}
 	}
-	found, err := l.source.Fetch(ctx, Batch[K]{Keys: sent, Partition: l.partition, Canonical: l.folded})
+	found, err := l.source.Fetch(ctx, Batch[K]{Keys: sent, Partition: l.partition, Shared: Shared(ctx), Canonical: l.folded})
 	failed, perKey := errors.AsType[KeyErrors[K]](err)
 	if err != nil && !perKey {
 		return nil, nil, err

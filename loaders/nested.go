@@ -5,6 +5,7 @@ import (
 	"hash/maphash"
 
 	"github.com/fanin-go/fanin/internal/keys"
+	"github.com/fanin-go/fanin/reqscope"
 )
 
 // fetchContext ends with its batch, and has a caller's values only if the batch
@@ -14,6 +15,7 @@ type fetchContext struct {
 	values    context.Context // or nil
 	partition string
 	by        *partitioner // nil unless the loader is partitioned
+	shared    bool         // see Batch.Shared
 
 	// A direct fetch knows the one that it runs in, and a digest of its own keys.
 	outer  *fetchContext
@@ -28,6 +30,8 @@ func (l *Loader[K, V]) newFetchContext(ctx, values context.Context, partition st
 	if c.outer, _ = ctx.Value(fetchKey{}).(*fetchContext); c.outer != nil && partition == "" {
 		c.partition = c.outer.partition
 	}
+	_, mode := reqscope.From(c)
+	c.shared = l.options.Share.shared && mode&reqscope.InTransaction == 0 || Shared(ctx)
 	return c
 }
 
@@ -52,6 +56,12 @@ func Partition(ctx context.Context) string {
 		return fetch.partition
 	}
 	return ""
+}
+
+// Shared returns, inside a fetch, [Batch.Shared].
+func Shared(ctx context.Context) bool {
+	fetch, ok := ctx.Value(fetchKey{}).(*fetchContext)
+	return ok && fetch.shared
 }
 
 // WithPartition returns a context in which the loaders declared with share load

@@ -43,6 +43,10 @@ type Batch[K comparable] struct {
 	Keys []K
 	// Partition is empty unless the loader is partitioned.
 	Partition string
+	// Shared is set if the rows may be cached, so that they must not come from a
+	// replica: this fetch, or one around it, is a shared loader's and is not in
+	// a transaction.
+	Shared bool
 	// Canonical returns one key for all the spellings of a row's key.
 	Canonical func(K) K
 }

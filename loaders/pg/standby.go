@@ -7,6 +7,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/fanin-go/fanin/loaders"
 )
 
 var errStandby = errors.New("the connection is to a standby, whose rows may be older than an invalidation, and a shared loader may cache them; " +
@@ -76,9 +78,6 @@ func release(ctx context.Context, conn *pgxpool.Conn) {
 // all that it loads from other sources.
 type cachedKey struct{}
 
-// mayCache reports that the rows read under ctx may outlive their request. A
-// policy can give any shared loader a TTL, but no load in a transaction is kept.
-func (r *reader[K, Row]) mayCache(ctx context.Context) bool {
-	private := r.private.Load() && !r.shared.Load()
-	return ctx.Value(cachedKey{}) != nil || !private && sessionOf(ctx, r.db) == nil
-}
+// mayCache reports that the rows read under ctx may outlive their request. It asks
+// the context, since a source that wraps this one may make a Batch of its own.
+func (*reader[K, Row]) mayCache(ctx context.Context) bool { return loaders.Shared(ctx) }

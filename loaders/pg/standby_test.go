@@ -51,6 +51,11 @@ func TestNothingFromAStandbyIsCached(t *testing.T) {
 			return []user{*u}, nil
 		}
 		shared = append(shared, loaders.New(group, "nested", pg.OneFunc(pool, nested, userID), public), declare(t, pg.One(pool, usersSQL, userID), public))
+		plain := loaders.Func(func(ctx context.Context, ids []int64) (map[int64]*user, error) {
+			u, err := private.Load(ctx, ids[0])
+			return map[int64]*user{ids[0]: u}, err
+		})
+		shared = append(shared, loaders.New(group, "plain", plain, public))
 		shared = append(shared, securedNotes(t, pool)...)
 		for _, query := range waysToQuery(usersSQL) {
 			shared = append(shared, declare(t, pg.OneFunc(pool, query, userID), public))
