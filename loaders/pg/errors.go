@@ -34,6 +34,21 @@ func blamesValue(err error) bool {
 	return errors.Is(err, errValuer) || failedToEncode(err) && !lacksEncoding(err)
 }
 
+// blamesRow reports an error that one row can cause.
+func blamesRow(err error) bool {
+	_, scanning := errors.AsType[pgx.ScanArgError](err)
+	return scanning
+}
+
+// rowError is the error of a key whose row cannot be scanned. Whatever a Scanner
+// returned, the key is good and has a row.
+func rowError[Row any](cause error) error {
+	if errors.Is(cause, loaders.ErrNotFound) || errors.Is(cause, pgx.ErrNoRows) || errors.Is(cause, loaders.ErrBadKey) {
+		cause = errors.New(cause.Error())
+	}
+	return fmt.Errorf("pg: the key's row does not scan into %v: %w", reflect.TypeFor[Row](), cause)
+}
+
 // pgx has no types for these errors, which only query functions can meet.
 func failedToEncode(err error) bool { return strings.Contains(err.Error(), "unable to encode ") }
 
@@ -41,8 +56,17 @@ func lacksEncoding(err error) bool {
 	return failedToEncode(err) && strings.HasSuffix(err.Error(), "cannot find encode plan")
 }
 
+// quotesNoValue matches the errors of pgx that name only types.
+var quotesNoValue = regexp.MustCompile(`^cannot scan (NULL|.* \(OID \d+\) in \w+ format) into \S+$`)
+
 // category names an error without quoting the value that caused it.
 func category(err error) string {
+	if scan, ok := errors.AsType[pgx.ScanArgError](err); ok {
+		if quotesNoValue.MatchString(scan.Err.Error()) {
+			return fmt.Sprintf("column %s: %v", scan.FieldName, scan.Err)
+		}
+		return "column " + scan.FieldName
+	}
 	if server, ok := errors.AsType[*pgconn.PgError](err); ok {
 		return "SQLSTATE " + server.Code
 	}
@@ -84,7 +108,7 @@ func unavailable(err error) bool {
 		// Class 57 has shutdowns and statement_timeout.
 		return strings.HasPrefix(server.Code, "08") || strings.HasPrefix(server.Code, "57")
 	}
-	if _, scanning := errors.AsType[pgx.ScanArgError](err); scanning {
+	if blamesRow(err) {
 		return false
 	}
 	_, network := errors.AsType[net.Error](err)

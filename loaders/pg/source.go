@@ -27,7 +27,7 @@ import (
 // key a row answers.
 //
 // A key without a row is not found, which also matches [pgx.ErrNoRows]. A key
-// with two rows fails.
+// with two rows, or with a row that cannot be scanned, fails alone.
 func One[K comparable, Row any](db *pgxpool.Pool, sql string, key func(*Row) K, options ...Option) loaders.Source[K, *Row] {
 	return one(newStatement[K, Row](db, sql, false, options), key)
 }
@@ -64,8 +64,8 @@ type Conn interface {
 }
 
 // OneFunc is [One] over a function, such as a query that sqlc generated. To find
-// a bad key, the source calls it again with fewer keys, and with none. A loader
-// that keeps its values in Redis needs Options.Version.
+// a bad key or row, the source calls it again with fewer keys, or with none. A
+// loader that keeps its values in Redis needs Options.Version.
 func OneFunc[K comparable, Row any](db *pgxpool.Pool, query func(ctx context.Context, conn Conn, keys []K) ([]Row, error), key func(*Row) K, options ...Option) loaders.Source[K, *Row] {
 	return one(newFunction(db, query, options), key)
 }
@@ -88,6 +88,8 @@ type reader[K comparable, Row any] struct {
 	// private and shared say which kinds of loader have declared the source.
 	private, shared atomic.Bool
 	verdicts        verdicts
+	// keyOf is nil if rows name their key by its position.
+	keyOf func(*Row) K
 	// read runs the statement once.
 	read func(ctx context.Context, keys []K, partition string) (result[K, Row], error)
 }
@@ -96,7 +98,15 @@ type reader[K comparable, Row any] struct {
 type result[K comparable, Row any] struct {
 	rows []*Row
 	// keys has each row's key, if the statement gave its position.
-	keys []K
+	keys   []K
+	broken []brokenRow[K]
+}
+
+// brokenRow is a row that could not be scanned.
+type brokenRow[K comparable] struct {
+	key   K
+	known bool // the key could still be read
+	cause error
 }
 
 func newReader[K comparable, Row any](db *pgxpool.Pool, options []Option) *reader[K, Row] {
@@ -135,6 +145,7 @@ const needsKey = "the function that gives a row's key is nil"
 
 func one[K comparable, Row any](r *reader[K, Row], key func(*Row) K) loaders.Source[K, *Row] {
 	r.require(key != nil, needsKey)
+	r.keyOf = key
 	errTwoRows := fmt.Errorf("pg: the statement returned several rows of %v for one key; make the key unique, or use Many", reflect.TypeFor[Row]())
 	return loaders.Source[K, *Row]{
 		Fingerprint: r.fingerprint, NotFound: pgx.ErrNoRows, Check: r.check, Unshared: r.scans,
@@ -157,6 +168,7 @@ func one[K comparable, Row any](r *reader[K, Row], key func(*Row) K) loaders.Sou
 
 func many[K comparable, Row any](r *reader[K, Row], key func(*Row) K) loaders.Source[K, []*Row] {
 	r.require(key != nil, needsKey)
+	r.keyOf = key
 	return lists(r, func(batch loaders.Batch[K], found result[K, Row], i int) K {
 		return batch.Canonical(key(found.rows[i]))
 	})

@@ -2,14 +2,11 @@ package pg
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"reflect"
-	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
@@ -123,70 +120,34 @@ func (s *statement[K, Row]) admit(ctx context.Context, conn *pgx.Conn, partition
 	return v, nil
 }
 
-// scan reads every row into one scratch value, whose fields are looked up once,
-// and copies it out. Each row has an allocation of its own, so that a cached row
-// does not keep the rest of its batch alive.
-func (s *statement[K, Row]) scan(rows pgx.Rows, keys []K) (result[K, Row], error) {
+// scan gives each row an allocation of its own, so that a cached row does not
+// keep the rest of its batch alive.
+func (s *statement[K, Row]) scan(rows pgx.Rows, keys []K) (found result[K, Row], err error) {
 	defer rows.Close()
-	var (
-		found    result[K, Row]
-		scratch  *Row
-		targets  []any
-		position int64
-		err      error
-	)
+	var row *scanner[Row]
 	for rows.Next() {
-		if scratch == nil {
-			if scratch, targets, err = s.targets(rows, &position); err != nil {
+		if row == nil {
+			if row, err = newScanner[Row](rows, s.positional); err != nil {
 				return found, err
 			}
 			found.rows = make([]*Row, 0, len(keys))
 		}
-		if err := rows.Scan(targets...); err != nil {
-			return found, err
+		unread, cause := row.scan(rows.RawValues())
+		if s.positional && (row.position < 1 || row.position > int64(len(keys))) {
+			return found, fmt.Errorf("a row's ordinality is no position among the %d keys; select it from unnest(...) with ordinality", len(keys))
 		}
-		found.rows = append(found.rows, new(*scratch))
-		*scratch = *new(Row)
-		if s.positional {
-			if position < 1 || position > int64(len(keys)) {
-				return found, fmt.Errorf("a row's ordinality is no position among the %d keys; select it from unnest(...) with ordinality", len(keys))
+		switch {
+		case cause == nil:
+			found.rows = append(found.rows, new(*row.scratch))
+			if s.positional {
+				found.keys = append(found.keys, keys[row.position-1])
 			}
-			found.keys = append(found.keys, keys[position-1])
+		case s.positional:
+			found.broken = append(found.broken, brokenRow[K]{keys[row.position-1], true, cause})
+		default:
+			key, known := keyDespite(unread, row.scratch, s.keyOf)
+			found.broken = append(found.broken, brokenRow[K]{key, known, cause})
 		}
 	}
 	return found, rows.Err()
-}
-
-// targets asks pgx where in a Row each column goes.
-func (s *statement[K, Row]) targets(rows pgx.Rows, position *int64) (*Row, []any, error) {
-	probe := &targetProbe{CollectableRow: rows, fields: rows.FieldDescriptions()}
-	at := -1
-	if s.positional {
-		if at = slices.IndexFunc(probe.fields, func(f pgconn.FieldDescription) bool { return f.Name == "ordinality" }); at < 0 {
-			return nil, nil, errors.New("the statement returns no column named ordinality; select it from unnest(...) with ordinality")
-		}
-		probe.fields = slices.Delete(slices.Clone(probe.fields), at, at+1)
-	}
-	scratch, err := pgx.RowToAddrOfStructByName[Row](probe)
-	if err != nil {
-		return nil, nil, fmt.Errorf(`the columns do not match %v (each column needs a field, and each field a column or the tag db:"-"): %w`, reflect.TypeFor[Row](), err)
-	}
-	if at >= 0 {
-		probe.targets = slices.Insert(probe.targets, at, any(position))
-	}
-	return scratch, probe.targets, nil
-}
-
-// targetProbe is a row that keeps the destinations it is asked to scan into.
-type targetProbe struct {
-	pgx.CollectableRow
-	fields  []pgconn.FieldDescription
-	targets []any
-}
-
-func (p *targetProbe) FieldDescriptions() []pgconn.FieldDescription { return p.fields }
-
-func (p *targetProbe) Scan(targets ...any) error {
-	p.targets = targets
-	return nil
 }
