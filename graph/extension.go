@@ -15,6 +15,7 @@ import (
 	"github.com/99designs/gqlgen/graphql"
 	"github.com/vektah/gqlparser/v2/ast"
 
+	"github.com/fanin-go/fanin/internal/scope"
 	"github.com/fanin-go/fanin/loaders"
 	"github.com/fanin-go/fanin/reqscope"
 )
@@ -64,7 +65,7 @@ func (e *extension) InterceptOperation(ctx context.Context, next graphql.Operati
 	op := graphql.GetOperationContext(ctx)
 	if op.Operation.Operation == ast.Subscription {
 		// An event can overtake the invalidation of the write that caused it.
-		ctx, done := reqscope.OpenStream(reqscope.With(ctx, reqscope.Mutating))
+		ctx, done := scope.Open(ctx, scope.Streaming|scope.Current)
 		return execute(ctx, scopeEvents(op, e.reporting(next)), done, true)
 	}
 	open := reqscope.Open

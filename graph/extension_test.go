@@ -13,13 +13,13 @@ import (
 	"github.com/99designs/gqlgen/graphql"
 
 	"github.com/fanin-go/fanin/graph"
+	"github.com/fanin-go/fanin/internal/scope"
 	"github.com/fanin-go/fanin/loaders"
 	"github.com/fanin-go/fanin/reqscope"
 )
 
 func isOpen(ctx context.Context) bool {
-	scope, _ := reqscope.From(ctx)
-	return scope != nil
+	return scope.From(ctx).Scope != nil
 }
 
 func TestQueryUsesTheRequestsScope(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/99designs/gqlgen/graphql"
 
-	"github.com/fanin-go/fanin/reqscope"
+	"github.com/fanin-go/fanin/internal/scope"
 )
 
 // mutate makes a mutation's loads see its writes, invalidated or not. It wraps
@@ -20,7 +20,7 @@ func mutate(ctx context.Context, op *graphql.OperationContext) context.Context {
 	op.RootResolverMiddleware = func(ctx context.Context, next graphql.RootResolver) graphql.Marshaler {
 		// A payload can hold the Query type, whose fields come through here too.
 		if graphql.GetFieldContext(ctx).Parent == outside {
-			forget(ctx)
+			scope.Forget(ctx)
 		}
 		return aroundRoot(ctx, next)
 	}
@@ -29,16 +29,9 @@ func mutate(ctx context.Context, op *graphql.OperationContext) context.Context {
 			return aroundField(ctx, next)
 		}
 		return aroundField(ctx, func(ctx context.Context) (any, error) {
-			defer forget(ctx) // a resolver that fails may have written first
+			defer scope.Forget(ctx) // a resolver that fails may have written first
 			return next(ctx)
 		})
 	}
-	return reqscope.With(ctx, reqscope.Mutating)
-}
-
-// forget drops the memo of the context's scope and of those around it.
-func forget(ctx context.Context) {
-	for scope := range reqscope.Enclosing(ctx) {
-		scope.Reset()
-	}
+	return scope.With(ctx, scope.Current)
 }

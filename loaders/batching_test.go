@@ -242,9 +242,8 @@ func TestLimitedWorkersFinishAndLeaveNothing(t *testing.T) {
 func TestManyKeysWaitForAFullQueueOnce(t *testing.T) {
 	withNode(t, loaders.Options{Window: time.Minute, MaxQueue: 2}, func(t *testing.T, n *node) {
 		began := time.Now()
-		thunk := n.LoadManyThunk(newScope(t), idsUpTo(10))
-		wantEqual(t, "wait", time.Since(began), 10*time.Second)
-		_, errs := thunk()
+		_, errs := n.LoadManyThunk(newScope(t), idsUpTo(10))()
+		wantEqual(t, "wait", time.Since(began), time.Minute)
 		wantIs(t, errs[1], nil)
 		wantIs(t, errs[9], loaders.ErrQueueFull)
 	})

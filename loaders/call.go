@@ -3,178 +3,92 @@ package loaders
 import (
 	"context"
 
-	"github.com/fanin-go/fanin/internal/process"
+	"github.com/fanin-go/fanin/internal/batcher"
+	"github.com/fanin-go/fanin/internal/layers"
+	"github.com/fanin-go/fanin/internal/policy"
+	"github.com/fanin-go/fanin/internal/scope"
 )
 
-// origin is the step that produced an outcome.
-type origin uint8
-
-const (
-	fromSource origin = iota
-	fromRedis
-	fromProcess
-	fromStale
-)
-
-// outcome is the result for one key, before any scope has copied it.
-type outcome[V any] struct {
-	process.Item[V]
-	err  error
-	from origin
-	// unshared is set if nothing else holds the value. takers counts the calls
-	// and layers that get it: an only taker needs no copy.
-	unshared bool
-	takers   int32
-}
-
-// call is one scope's wait for one key. The scope's concurrent loads of the key
-// share it, and several scopes' calls can share a flight.
+// call is what the keys of one Load or LoadMany have in common.
 type call[K comparable, V any] struct {
-	memo  *memo[K, V]
-	ctx   context.Context // of the load that made it
-	key   K
-	route route
-	own   *closure[V]
-	list  listID
-	edits uint32 // the memo's count when the call was made
+	batcher.Caller
+	loader    *Loader[K, V]
+	memo      *memo[K, V] // nil for loads that call the source directly
+	partition string
+	policy    *policy.Settings // found on the first miss
+	alone     *alone[V]
+	waiter    layers.Waiter[K, V]
+	// outage, once set, fails the rest of a list without another wait.
+	outage error
+	edits  uint32 // the memo's count at the latest start
 
-	// The lane's lock guards these.
-	lane   *lane[K, V] // set once, before anyone can leave
-	flight *flight[K, V]
-	next   *call[K, V] // in the lane's inbox, and then in the flight
-	// gone is set when nobody waits any more, and landed when the flight has ended.
-	gone, landed bool
-
-	// The memo's lock guards these. Once it has settled, they do not change.
-	settled bool
-	waiters int32
-	done    chan struct{} // made for the first load that has to block
-	value   V             // the scope's own copy
-	err     error
+	// private calls batch in their scope's own queue. The others may use the
+	// layers, unless they must be current.
+	private, current bool
+	// The memo may answer the call, keep its results, and let it join the scope's
+	// other loads. The last two are known with the policy.
+	recalls, keeps, joins bool
 }
 
-// newCall needs m.mu.
-func (m *memo[K, V]) newCall(ctx context.Context, at *place[K, V], key K, route route, a *answer[K, V]) {
-	c := at.calls.take(at.coming)
-	c.memo, c.ctx, c.key, c.route, c.own, c.list = m, ctx, key, route, at.own, at.list
-	c.waiters, c.edits = 1, m.edits
-	if at.blocks {
-		c.done = make(chan struct{})
+// locate finds the place of n keys that are loaded under ctx.
+func (l *Loader[K, V]) locate(ctx context.Context, n int, c *call[K, V]) (err error) {
+	at := scope.From(ctx)
+	c.loader, c.Context, c.Driver = l, ctx, at.Driver
+	// A fetch that Close is waiting for may still need its own loads.
+	if at.Mode&scope.InFetch == 0 && l.group.crew.Closing() {
+		return ErrClosed
 	}
-	a.call, a.done = c, c.done
-	if m.own == nil && m.usesOwnLane(route) {
-		m.own = m.loader.newLane(m.partition, true)
-	}
-}
-
-// wait blocks until the load has its result, or this one caller gives up.
-func (a *answer[K, V]) wait(ctx context.Context) (none V, _ error) {
-	c, done := a.call, a.done
-	if c == nil {
-		return a.value, a.err
-	}
-	if done == nil {
-		if done = c.pending(); done == nil {
-			return c.value, c.err
+	if l.options.Share.partitioned {
+		if c.partition, err = l.partitionOf(ctx); err != nil {
+			return err
 		}
 	}
-	if c.route.policy.staleFor > 0 && c.staleBeforeDeadline(ctx, done, a) {
-		return a.value, a.err
-	}
-	if cancelled := ctx.Done(); cancelled == nil {
-		<-done
-	} else {
-		select {
-		case <-done:
-		case <-cancelled:
-			if c.leave() {
-				return none, ctx.Err()
-			}
-		}
-	}
-	return c.value, c.err
-}
-
-// pending returns a channel that closes when the call settles, or nil if it has.
-func (c *call[K, V]) pending() <-chan struct{} {
-	c.memo.mu.Lock()
-	defer c.memo.mu.Unlock()
-	if c.settled {
+	c.private = l.layers == nil || at.Mode&scope.InTransaction != 0
+	c.current = at.Mode&scope.Current != 0
+	switch {
+	case at.Mode&scope.InFetch != 0:
 		return nil
+	case at.Scope != nil:
+		c.memo = l.memos.Get(at.Scope).of(c.partition)
+		c.recalls = at.Mode&(scope.Disabled|scope.InTransaction|scope.Streaming) == 0
+	default:
+		if l.unscoped.Add(uint64(n)); c.private {
+			return nil
+		}
+		c.memo = l.newMemo(nil)
 	}
-	if c.done == nil {
-		c.done = make(chan struct{})
-	}
-	return c.done
+	c.Owner = c.memo.owner
+	return nil
 }
 
-// settle gives the call its own copy of an outcome, and wakes those who wait.
-func (c *call[K, V]) settle(o *outcome[V]) {
-	m := c.memo
-	value, err := o.Value, o.err
-	if err == nil && (!o.Found || !o.unshared || o.takers != 1) {
-		value, err = m.loader.deliver(o.Item)
+func (c *call[K, V]) findPolicy() *policy.Settings {
+	if c.policy == nil {
+		c.policy = c.loader.policyFor(c.Context, c.partition)
+		on := c.recalls && !c.policy.Disabled
+		c.keeps, c.joins, c.current = on && c.policy.Memo, on && c.policy.Coalesce, c.current || !on
 	}
-	m.mu.Lock()
-	c.value, c.err, c.settled, c.ctx = value, err, true, nil
-	switch o.from {
-	case fromProcess:
-		m.usage.ProcessHits++
-	case fromRedis:
-		m.usage.RedisHits++
-	case fromStale:
-		m.usage.Stale++
-	}
-	switch failed := o.err != nil || err != nil && o.Found; {
-	case failed || !c.route.memo:
-		c.unlist()
-	case !c.route.join && c.edits == m.edits:
-		if _, known := m.entries[c.key]; !known {
-			m.remember(c.key, entry[K, V]{call: c})
+	return c.policy
+}
+
+// route decides which layers a key uses.
+func (c *call[K, V]) route(key K) layers.Route {
+	p, l := c.findPolicy(), c.loader
+	if !c.current && p.Caches() {
+		if route := l.layers.Route(p, c.partition, key); !route.Layered() || l.group.keeper.CaughtUp(c.Context, c.Driver, c.memo.standing) {
+			return route
 		}
 	}
-	done := c.done
-	m.mu.Unlock()
-	if done != nil {
-		close(done)
-	}
+	return layers.Route{Policy: p}
 }
 
-// unlist takes the call out of its memo. It needs the memo's lock.
-func (c *call[K, V]) unlist() {
-	if c.memo.entries[c.key].call == c {
-		delete(c.memo.entries, c.key)
+// Flush makes the batches that this context's loads would join leave now.
+func (l *Loader[K, V]) Flush(ctx context.Context) {
+	var c call[K, V]
+	switch {
+	case l.locate(ctx, 0, &c) != nil || c.memo == nil:
+	case c.private:
+		c.memo.queue.Flush()
+	default:
+		l.layers.Flush(c.partition)
 	}
-}
-
-// leave ends one caller's wait, unless the call has settled. When the last
-// caller has left, the flight is told.
-func (c *call[K, V]) leave() (left bool) {
-	c.memo.mu.Lock()
-	c.waiters--
-	left = !c.settled
-	abandoned := left && c.waiters == 0
-	if abandoned {
-		c.unlist()
-	}
-	c.memo.mu.Unlock()
-	if abandoned && c.lane != nil {
-		c.lane.abandon(c)
-	}
-	return left
-}
-
-// withdraw fails a call that has reached no lane, unless other loads wait for it.
-func (c *call[K, V]) withdraw(err error) bool {
-	c.memo.mu.Lock()
-	defer c.memo.mu.Unlock()
-	if c.waiters > 1 {
-		return false
-	}
-	c.err, c.settled = err, true
-	if c.done != nil {
-		close(c.done)
-	}
-	c.unlist()
-	return true
 }

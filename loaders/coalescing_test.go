@@ -159,7 +159,7 @@ func TestSourceDeadlineHoldsAndALateResultIsDropped(t *testing.T) {
 	withNode(t, bothLayers, func(t *testing.T, n *node) {
 		leader, gate := n.hold(1)
 		began := time.Now()
-		elapse(40 * time.Second)
+		elapse(time.Second / 2)
 		n.begin(newScope(t), 1).wantError(context.DeadlineExceeded)
 		wantEqual(t, "wait", time.Since(began), time.Minute)
 		_, err := leader.wait()

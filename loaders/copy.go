@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/fanin-go/fanin/internal/values"
+	"github.com/fanin-go/fanin/internal/work"
 )
 
 // declareCopy chooses how each scope gets its own copy of a shared value: by a
@@ -13,10 +14,9 @@ func (l *Loader[K, V]) declareCopy() error {
 	if l.options.Immutable {
 		return nil
 	}
-	// Read now, since the default codec takes an empty place later.
 	codec := l.source.Codec
 	recode := func(value V) (V, error) {
-		return await(context.Background(), l.group, l.group.config.WriteTimeout, func(context.Context) (V, error) {
+		return work.Await(context.Background(), l.group.crew, l.group.config.WriteTimeout, func(context.Context) (V, error) {
 			data, err := codec.Marshal(value)
 			if err != nil {
 				var none V

@@ -8,15 +8,15 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"sync"
 	"sync/atomic"
 
-	"github.com/maypok86/otter/v2"
-
+	"github.com/fanin-go/fanin/internal/batcher"
 	"github.com/fanin-go/fanin/internal/keys"
-	"github.com/fanin-go/fanin/internal/process"
+	"github.com/fanin-go/fanin/internal/layers"
+	"github.com/fanin-go/fanin/internal/policy"
+	"github.com/fanin-go/fanin/internal/scope"
+	"github.com/fanin-go/fanin/internal/shadow"
 	"github.com/fanin-go/fanin/internal/values"
-	"github.com/fanin-go/fanin/reqscope"
 )
 
 // Loader loads values of type V by keys of type K. It is declared once, with
@@ -28,31 +28,23 @@ type Loader[K comparable, V any] struct {
 	options  Options
 	keys     *keys.Plan[K]
 	notFound *notFoundError
-	// notFoundCall stands in every memo for a key that is not found.
-	notFoundCall *call[K, V]
-	memoSize     atomic.Int32
-	lists        atomic.Uint32 // the latest listID
-	nested       atomic.Int32  // running direct fetches
-	memos        reqscope.Slot[*memo[K, V]]
-	counters     counters
+	memos    scope.Slot[*memo[K, V]]
+	batcher  batcher.Batcher[K, layers.Item[V]]
 
-	declared, uncached  *policy
-	latestPolicy        atomic.Pointer[policy]
-	provided            policyState
-	providedByPartition *otter.Cache[string, *policyState]
+	declared *policy.Settings
+	provider *policy.Provider // or nil
+	// routed is set if finding a key's route can take longer than a memo hit.
+	routed bool
 
 	// These are set for a shared loader only.
-	shelf       *process.Shelf[K, V]
-	copy        func(V) (V, error) // nil if values are immutable
-	keySize     func(K) int
-	valueSize   func(V) int
-	fingerprint string
-	noRedis     error // why the loader cannot use Redis, if so
-	public      *lane[K, V]
-	shadows     shadows[K, V]
+	layers  *layers.Layers[K, V]
+	shadow  *shadow.Checker[K, V]
+	copy    func(V) (V, error) // nil if values are immutable
+	noRedis error              // why the loader cannot use Redis, if so
 
-	mu    sync.Mutex // guards lanes; taken before a lane's own lock
-	lanes map[string]*lane[K, V]
+	memoSize                           atomic.Int32 // of the latest scope
+	nested                             atomic.Int32 // running direct fetches
+	memoHits, scopeCoalesced, unscoped atomic.Uint64
 }
 
 // New declares a loader. Its name is unique in the group.
@@ -94,47 +86,52 @@ func (l *Loader[K, V]) declare() (err error) {
 	if l.keys, err = keys.NewPlan[K](keys.Spelling(l.options.Spelling)); err != nil {
 		return err
 	}
-	if l.options.Share.shared {
+	o := &l.options
+	l.batcher = batcher.Batcher[K, layers.Item[V]]{
+		Crew: l.group.crew, Reserve: l.group.sourceSlots, Errors: batchErrors{l.name, o}, Observed: l.group.config.Observer != nil,
+		MaxBatch: o.MaxBatch, MaxQueue: o.MaxQueue, QueueTimeout: o.QueueTimeout, Window: o.Window, Timeout: o.SourceTimeout,
+	}
+	if o.Share.shared {
 		if err := l.declareShared(); err != nil {
 			return err
 		}
 	}
-	if l.declared, err = l.overlay(policy{processRamp: 100, redisRamp: 100}, l.options.overlay()); err != nil {
+	if l.declared, err = l.overlay(policy.Settings{ProcessRamp: 100, RedisRamp: 100}, o.overlay()); err != nil {
 		return err
 	}
-	if l.declared.staleFor > 0 && l.declared.redisTTL == 0 {
+	if l.declared.StaleFor > 0 && l.declared.RedisTTL == 0 {
 		return errors.New("StaleFor serves expired Redis entries; set RedisTTL too")
 	}
-	l.uncached = new(*l.declared)
-	l.uncached.disabled = true
-	l.latestPolicy.Store(l.declared)
+	if l.group.config.Policy != nil {
+		l.declareProvider()
+	}
+	l.routed = l.provider != nil || l.declared.Caches()
 	l.notFound = &notFoundError{loader: l.name, value: reflect.TypeFor[V](), also: l.source.NotFound}
-	l.notFoundCall = &call[K, V]{settled: true, err: l.notFound}
 	l.memos.New = l.newMemo
-	return l.group.register(l, l.options.Kind, l.keys.ID())
+	return l.group.register(l, l.keys.ID())
 }
 
 func (l *Loader[K, V]) declareShared() error {
 	if err := l.declareCopy(); err != nil {
 		return err
 	}
-	l.shelf = process.NewShelf[K, V](l.group.process)
-	l.keySize, l.valueSize = values.Size[K](), values.Size[V]()
-	if l.source.Equal == nil {
-		l.source.Equal = values.Equal[V]
+	g, o := l.group, &l.options
+	config := layers.Config[K, V]{
+		Keeper: g.keeper, Process: g.process, Batcher: &l.batcher, RedisSlots: g.redisSlots,
+		Name: l.name, Kind: o.Kind, Keys: l.keys, Observer: l.observer(), Detach: l.copy,
+		AllowsStale: l.allowsStale, StaleBeforeDeadline: o.StaleBeforeDeadline,
+		Source: func(ctx context.Context, trip layers.Trip, partition string, keys []K, alone *alone[V]) ([]result[V], error) {
+			return l.readSource(l.newFetchContext(ctx, nil, partition), trip, partition, keys, alone)
+		},
 	}
-	l.noRedis = l.declareRedis()
-	if !l.options.Share.partitioned {
-		l.public = l.newLane("", false)
-		return nil
-	}
-	l.lanes = map[string]*lane[K, V]{}
-	if l.group.config.Policy != nil {
-		l.providedByPartition = otter.Must(&otter.Options[string, *policyState]{
-			MaximumSize:      maxPolicyPartitions,
-			ExpiryCalculator: otter.ExpiryAccessing[string, *policyState](10 * policyMaxAge),
-		})
-		context.AfterFunc(l.group.ctx, func() { l.providedByPartition.StopAllGoroutines() })
+	l.noRedis = l.declareRedis(&config)
+	l.layers = layers.New(config)
+	if !l.source.closuresOnly {
+		if l.source.Equal == nil {
+			l.source.Equal = values.Equal[V]
+		}
+		l.shadow = &shadow.Checker[K, V]{Layers: l.layers, Limit: &g.shadowJobs, Equal: l.source.Equal, Invalidate: l.Invalidate}
+		l.layers.Shadow = l.shadow.Check
 	}
 	return nil
 }
@@ -145,31 +142,34 @@ const valueEpoch = 2
 
 // declareRedis prepares the codec and the fingerprint. Its error matters only
 // once a policy asks for Redis.
-func (l *Loader[K, V]) declareRedis() error {
+func (l *Loader[K, V]) declareRedis(config *layers.Config[K, V]) (err error) {
 	if l.group.config.Store == nil {
 		return errors.New("RedisTTL needs a store; set Config.Store")
 	}
-	codecName := fmt.Sprintf("%T", l.source.Codec) // the default's name must not count
-	if l.source.Codec == nil {
-		codec, err := values.NewCodec[V]()
-		if err != nil {
+	if config.Codec, config.ForeignCodec = l.source.Codec, l.source.Codec != nil; config.Codec == nil {
+		if config.Codec, err = values.NewCodec[V](); err != nil {
 			return err
 		}
-		l.source.Codec = codec
 	}
 	if l.source.Fingerprint == "" && l.options.Version == "" {
 		return errors.New(`RedisTTL on a function source needs Options.Version, such as "1"; change it when the function's results change`)
 	}
-	sum := sha256.Sum256(fmt.Appendf(nil, "%d %q %q %q %q %q",
-		valueEpoch, values.Fingerprint[K](), values.Fingerprint[V](), codecName, l.source.Fingerprint, l.options.Version))
-	l.fingerprint = base64.RawURLEncoding.EncodeToString(sum[:9])
+	// Only a source's own codec is named, so that renaming the default empties no cache.
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d %q %q %T %q %q",
+		valueEpoch, values.Fingerprint[K](), values.Fingerprint[V](), l.source.Codec, l.source.Fingerprint, l.options.Version))
+	config.Fingerprint = base64.RawURLEncoding.EncodeToString(sum[:9])
 	return nil
 }
 
-func (g *Group) register(loader member, kind string, id keys.ID) error {
+func (l *Loader[K, V]) declaration() Declaration {
+	return Declaration{Name: l.name, Kind: l.options.Kind, Share: l.options.Share}
+}
+
+func (g *Group) register(loader member, id keys.ID) error {
+	name, kind := loader.declaration().Name, loader.declaration().Kind
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if slices.ContainsFunc(g.loaders, func(other member) bool { return other.Name() == loader.Name() }) {
+	if slices.ContainsFunc(g.loaders, func(other member) bool { return other.declaration().Name == name }) {
 		return errors.New("the name is taken; declare each loader once, at start-up, under a name of its own")
 	}
 	if known, ok := g.kinds[kind]; ok {
@@ -181,6 +181,7 @@ func (g *Group) register(loader member, kind string, id keys.ID) error {
 		}
 	}
 	g.kinds[kind] = id
+	g.keeper.Holds.Kind(kind)
 	g.loaders = append(g.loaders, loader)
 	return nil
 }

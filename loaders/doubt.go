@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/fanin-go/fanin/cache"
+	"github.com/fanin-go/fanin/internal/work"
 )
 
 const (
@@ -36,10 +37,10 @@ func (t *Transaction) CommitInDoubt(ctx context.Context, writers func(context.Co
 	for g, targets := range all {
 		done := make(chan struct{})
 		followers = append(followers, done)
-		g.work.Add(1)
+		g.crew.Begin()
 		go func() {
 			defer close(done)
-			defer g.finishWork()
+			defer g.crew.Finish()
 			g.followCommit(targets, writers)
 		}()
 	}
@@ -63,8 +64,8 @@ func (g *Group) followCommit(targets []cache.Target, writers func(context.Contex
 		open     = began // when the group was last seen open
 	)
 	for {
-		ctx, cancel := context.WithTimeout(g.ctx, doubtPatience)
-		running, err := try(g, func() ([]string, error) { return writers(ctx) })
+		ctx, cancel := context.WithTimeout(g.crew.Alive, doubtPatience)
+		running, err := work.Try(g.crew, func() ([]string, error) { return writers(ctx) })
 		cancel()
 
 		before := len(suspects)
@@ -79,22 +80,22 @@ func (g *Group) followCommit(targets []cache.Target, writers func(context.Contex
 		over := err == nil && len(suspects) == 0
 		// Without an answer, other instances may still be reading the database.
 		if over || err != nil || len(suspects) != before {
-			_ = g.invalidateNow(g.ctx, targets) // a failure is logged and retried
+			_ = g.invalidateNow(g.crew.Alive, targets) // a failure is logged and retried
 		}
-		if g.open.Err() == nil {
+		if g.crew.Open.Err() == nil {
 			open = time.Now()
 		}
 		switch {
 		case over:
 			return
-		case g.ctx.Err() != nil || time.Since(open) > doubtPatience || time.Since(answered) > longestSilence:
-			g.logger.Error("fanin: gave up on a commit that may still be running; if it lands, its rows may be stale until their TTL",
-				"error", errors.Join(err, context.Cause(g.open)))
+		case g.crew.Alive.Err() != nil || time.Since(open) > doubtPatience || time.Since(answered) > longestSilence:
+			g.crew.Logger.Error("fanin: gave up on a commit that may still be running; if it lands, its rows may be stale until their TTL",
+				"error", errors.Join(err, context.Cause(g.crew.Open)))
 			return
 		}
 		select {
 		case <-time.After(min(max(time.Since(began)/10, shortestPause), longestPause)):
-		case <-g.ctx.Done():
+		case <-g.crew.Alive.Done():
 		}
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"net"
 	"reflect"
 	"time"
+
+	"github.com/fanin-go/fanin/internal/work"
 )
 
 // The errors of a load, for [errors.Is].
@@ -21,13 +23,13 @@ var (
 	ErrUnavailable = errors.New("source unavailable")
 	// ErrPanic means that a callback panicked or called runtime.Goexit. The
 	// cause and the stack are in the log.
-	ErrPanic = errors.New("a callback panicked")
+	ErrPanic = work.ErrPanic
 	// ErrQueueFull means that the load waited for Options.QueueTimeout.
 	ErrQueueFull = errors.New("the queue is full")
 	// ErrTooManyKeys means that one call had more than [MaxKeys].
 	ErrTooManyKeys = errors.New("too many keys")
 	// ErrClosed means that the group has been closed.
-	ErrClosed = errors.New("fanin: the group is closed")
+	ErrClosed = work.ErrClosed
 )
 
 // TimeoutError means that a fetch passed its source deadline. It matches
@@ -81,15 +83,10 @@ func (l *Loader[K, V]) errorf(format string, args ...any) error {
 	return fmt.Errorf("fanin: loader %q: %w", l.name, fmt.Errorf(format, args...))
 }
 
-func timedOut(err error) bool {
-	netErr, ok := errors.AsType[net.Error](err)
-	return ok && netErr.Timeout() || errors.Is(err, context.DeadlineExceeded)
-}
-
 // unreachable reports a failure that no key can have caused.
 func unreachable(err error) bool {
 	_, network := errors.AsType[*net.OpError](err)
-	return network || timedOut(err) || errors.Is(err, ErrUnavailable) || errors.Is(err, io.ErrUnexpectedEOF)
+	return network || work.TimedOut(err) || errors.Is(err, ErrUnavailable) || errors.Is(err, io.ErrUnexpectedEOF)
 }
 
 // isNotFound reports whether a source's error for one key says that the key has

@@ -12,17 +12,20 @@ import (
 	"fmt"
 	"log/slog"
 	"regexp"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/sony/gobreaker/v2"
-
 	"github.com/fanin-go/fanin/cache"
-	"github.com/fanin-go/fanin/internal/dispatch"
+	"github.com/fanin-go/fanin/internal/batcher"
+	"github.com/fanin-go/fanin/internal/coherence"
 	"github.com/fanin-go/fanin/internal/keys"
-	"github.com/fanin-go/fanin/internal/process"
-	"github.com/fanin-go/fanin/reqscope"
+	"github.com/fanin-go/fanin/internal/layers"
+	"github.com/fanin-go/fanin/internal/policy"
+	"github.com/fanin-go/fanin/internal/scope"
+	"github.com/fanin-go/fanin/internal/shadow"
+	"github.com/fanin-go/fanin/internal/work"
 )
 
 // Config configures a [Group]. The zero value is a group for one process.
@@ -66,29 +69,16 @@ const NoCapacity = -1
 // Group is a set of loaders that share a process layer, a store and their
 // invalidations. Two groups share nothing but the store.
 type Group struct {
-	config  Config
-	logger  *slog.Logger
-	process *process.Layer
-	breaker *gobreaker.TwoStepCircuitBreaker[struct{}]
-	log     invalidationLog
-	retries retryQueue
-	scopes  reqscope.Slot[*scopeState]
-	outbox  atomic.Pointer[OutboxStats]
+	config    Config
+	crew      *work.Crew
+	keeper    *coherence.Keeper
+	process   *layers.Process
+	standings scope.Slot[*coherence.Standing]
+	outbox    atomic.Pointer[OutboxStats]
 
-	pacer                   dispatch.Pacer
-	sourceSlots, redisSlots *dispatch.Slots
-	shadowJobs              atomic.Int64
-	policyGeneration        atomic.Uint64
-	policyLookups           atomic.Int64
-
-	// ctx is the parent of all background work, and ends when Close returns.
-	// open ends when Close begins.
-	ctx, open           context.Context
-	cancel, stopOpening context.CancelCauseFunc
-	closed              atomic.Bool
-	work                atomic.Int64  // what Close waits for
-	drained             chan struct{} // closed when work is zero after Close began
-	drainedOnce         sync.Once
+	sourceSlots, redisSlots *batcher.Reserve
+	shadowJobs              shadow.Limit
+	policyClock             policy.Clock
 
 	mu      sync.Mutex // guards loaders and kinds
 	loaders []member
@@ -97,8 +87,28 @@ type Group struct {
 
 // member is a loader of any type.
 type member interface {
-	Name() string
-	stats(*CoalescingStats) LoaderStats
+	declaration() Declaration
+	stats(*layers.Flights, []batcher.Status) LoaderStats
+}
+
+// Declaration describes a loader to an adapter.
+type Declaration struct {
+	Name, Kind string
+	Share      Sharing
+}
+
+// Loaders returns the loaders that have been declared so far.
+func (g *Group) Loaders() (all []Declaration) {
+	for _, loader := range g.members() {
+		all = append(all, loader.declaration())
+	}
+	return all
+}
+
+func (g *Group) members() []member {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.Clip(g.loaders)
 }
 
 var namespacePattern = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,64}$`)
@@ -108,20 +118,20 @@ func NewGroup(config Config) (*Group, error) {
 	if err := config.complete(); err != nil {
 		return nil, fmt.Errorf("fanin: config: %w", err)
 	}
+	crew := work.NewCrew(slog.New(limitedHandler{config.Logger.Handler(), &sync.Map{}}))
+	keeper := coherence.New(crew, coherence.Config{
+		Store: config.Store, Namespace: config.Namespace,
+		MaxStaleness: config.MaxStaleness, ReadTimeout: config.ReadTimeout, WriteTimeout: config.WriteTimeout,
+	})
 	g := &Group{
-		config:      config,
-		logger:      slog.New(limitedHandler{config.Logger.Handler(), &sync.Map{}}),
-		process:     process.NewLayer(config.ProcessBytes),
-		sourceSlots: dispatch.NewSlots(config.MaxExtraFetches),
-		redisSlots:  dispatch.NewSlots(config.MaxExtraFetches),
-		drained:     make(chan struct{}),
+		config: config, crew: crew, keeper: keeper,
+		process:     layers.NewProcess(config.ProcessBytes, keeper.Holds),
+		sourceSlots: batcher.NewReserve(config.MaxExtraFetches),
+		redisSlots:  batcher.NewReserve(config.MaxExtraFetches),
+		shadowJobs:  shadow.Limit{Max: int64(config.MaxShadowJobs)},
 		kinds:       map[string]keys.ID{},
 	}
-	g.ctx, g.cancel = context.WithCancelCause(context.Background())
-	g.open, g.stopOpening = context.WithCancelCause(context.Background())
-	g.breaker = newBreaker(g.logger, config.ReadTimeout)
-	g.log.group = g
-	g.scopes.New = func(*reqscope.Scope) *scopeState { return &scopeState{} }
+	g.standings.New = func(*scope.Scope) *coherence.Standing { return &coherence.Standing{} }
 	if provider, ok := config.Policy.(interface{ Attach(*Group) }); ok {
 		provider.Attach(g)
 	}
@@ -160,32 +170,10 @@ func (g *Group) HasStore() bool { return g.config.Store != nil }
 // and a last try of pending invalidations. If ctx ends first, it cancels them.
 // It reports invalidations that never reached the store.
 func (g *Group) Close(ctx context.Context) error {
-	g.work.Add(1)
-	g.closed.Store(true)
-	g.stopOpening(ErrClosed)
-	g.finishWork()
-
-	var err error
-	select {
-	case <-g.drained:
-	case <-ctx.Done():
-		select {
-		case <-g.drained:
-		default:
-			err = fmt.Errorf("fanin: closed before all work had ended: %w", context.Cause(ctx))
-		}
-	}
-	g.cancel(ErrClosed)
+	err := g.crew.Close(ctx)
 	g.process.Close()
-	if pending := g.retries.size.Load(); pending > 0 {
+	if pending := g.keeper.Stats().PendingInvalidations; pending > 0 {
 		err = errors.Join(err, fmt.Errorf("fanin: %d invalidations never reached the store", pending))
 	}
 	return err
-}
-
-func (g *Group) finishWork() {
-	// Work may have started between its reaching zero and the start of Close.
-	if g.work.Add(-1) == 0 && g.closed.Load() && g.work.Load() == 0 {
-		g.drainedOnce.Do(func() { close(g.drained) })
-	}
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/fanin-go/fanin/cache"
 	"github.com/fanin-go/fanin/internal/keys"
-	"github.com/fanin-go/fanin/reqscope"
+	"github.com/fanin-go/fanin/internal/scope"
 )
 
 // Invalidate drops the keys' entities from every layer of every instance: in
@@ -82,40 +82,14 @@ func (g *Group) Invalidate(ctx context.Context, targets ...cache.Target) error {
 	return g.invalidateNow(ctx, targets)
 }
 
-// invalidateNow drops the local copies last. Otherwise a load could bring the
-// old value back from Redis, which matters when the log cannot be written.
+// invalidateNow revokes the holds before it clears the memos, or a load between
+// the two could put the old value back.
 func (g *Group) invalidateNow(ctx context.Context, targets []cache.Target) error {
-	g.work.Add(1)
-	defer g.finishWork()
-	g.retries.asked.Add(uint64(len(targets)))
-	unsent, err := g.send(context.WithoutCancel(ctx), targets)
-	if err != nil {
-		g.retryLater(unsent)
-		g.logger.Warn("fanin: an invalidation did not reach the store", "error", err)
-		err = fmt.Errorf("fanin: the invalidation did not reach the store, so other instances may serve old data until a retry does: %w", err)
-	}
-	g.process.Drop(targets)
-	for scope := range reqscope.Enclosing(ctx) {
-		for state := range scope.States() {
-			if memo, ok := state.(scopeMemo); ok && memo.owner() == g {
-				memo.forget(targets)
-			}
+	err := g.keeper.Invalidate(ctx, targets)
+	for state := range scope.Enclosing(ctx) {
+		if memo, ok := state.(scopeMemo); ok && memo.group() == g {
+			memo.forget(targets)
 		}
 	}
 	return err
-}
-
-// send gives targets to the store. It goes round the breaker: a write is worth
-// its deadline.
-func (g *Group) send(ctx context.Context, targets []cache.Target) (unsent []cache.Target, err error) {
-	for g.config.Store != nil && len(targets) > 0 {
-		chunk := slices.Clone(targets[:min(len(targets), 1000)]) // a late call may outlive the caller's slice
-		if _, err := await(ctx, g, g.config.WriteTimeout, func(ctx context.Context) (none struct{}, err error) {
-			return none, g.config.Store.Invalidate(ctx, g.config.Namespace, chunk)
-		}); err != nil {
-			return targets, err
-		}
-		targets = targets[len(chunk):]
-	}
-	return nil, nil
 }

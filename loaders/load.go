@@ -6,29 +6,44 @@ import (
 	"sync"
 	"time"
 
+	"github.com/fanin-go/fanin/internal/batcher"
 	"github.com/fanin-go/fanin/internal/keys"
-	"github.com/fanin-go/fanin/internal/process"
+	"github.com/fanin-go/fanin/internal/layers"
+	"github.com/fanin-go/fanin/internal/work"
+)
+
+type (
+	result[V any]               = batcher.Result[layers.Item[V]]
+	alone[V any]                = batcher.Alone[layers.Item[V]]
+	ticket[K comparable, V any] = batcher.Ticket[K, layers.Item[V]]
+	batch[K comparable, V any]  = batcher.Batch[K, layers.Item[V]]
 )
 
 // Load returns the value for key, or an error that matches [ErrNotFound].
 func (l *Loader[K, V]) Load(ctx context.Context, key K) (V, error) {
-	var a answer[K, V]
-	if l.start(ctx, key, nil, &a); a.call == nil {
-		return a.value, ownError(a.err)
+	var (
+		c call[K, V]
+		a answer[K, V]
+	)
+	if a.err = l.locate(ctx, 1, &c); a.err == nil {
+		c.start(key, &a)
 	}
-	return a.result(ctx)
+	return c.finish(&a)
 }
 
 // LoadThunk starts a load, and returns a function that waits for it.
 func (l *Loader[K, V]) LoadThunk(ctx context.Context, key K) func() (V, error) {
 	var thunk struct {
+		call[K, V]
 		answer[K, V]
 		once sync.Once
 	}
-	l.start(ctx, key, nil, &thunk.answer)
+	if thunk.err = l.locate(ctx, 1, &thunk.call); thunk.err == nil {
+		thunk.start(key, &thunk.answer)
+	}
 	return func() (V, error) {
-		thunk.once.Do(func() { thunk.value, thunk.err = thunk.result(ctx) })
-		return thunk.value, thunk.err
+		thunk.once.Do(func() { thunk.item.Value, thunk.err = thunk.finish(&thunk.answer) })
+		return thunk.item.Value, thunk.err
 	}
 }
 
@@ -36,116 +51,227 @@ func (l *Loader[K, V]) LoadThunk(ctx context.Context, key K) func() (V, error) {
 // source, alone and with its own timeout; zero means the loader's. load must
 // use the context that it is given, and may return [ErrNotFound].
 func (l *Loader[K, V]) GetOrLoad(ctx context.Context, key K, timeout time.Duration, load func(context.Context) (V, error)) (V, error) {
+	var (
+		c call[K, V]
+		a answer[K, V]
+	)
 	if load == nil || timeout < 0 {
-		var none V
-		return none, l.errorf("GetOrLoad needs a function, and a timeout that is not negative")
+		return a.item.Value, l.errorf("GetOrLoad needs a function, and a timeout that is not negative")
 	}
-	var a answer[K, V]
-	l.start(ctx, key, &closure[V]{load: load, timeout: timeout}, &a)
-	return a.result(ctx)
+	c.alone = &alone[V]{Timeout: timeout, Load: func(ctx context.Context) (layers.Item[V], error) {
+		value, err := load(ctx)
+		if l.isNotFound(err) {
+			return l.absent(), nil
+		}
+		return layers.Item[V]{Value: value, Found: true}, err
+	}}
+	if a.err = l.locate(ctx, 1, &c); a.err == nil {
+		c.start(key, &a)
+	}
+	return c.finish(&a)
 }
 
-// closure is the source of one GetOrLoad.
-type closure[V any] struct {
-	load    func(context.Context) (V, error)
-	timeout time.Duration
-}
-
-// answer is a load that has started: its result, or the call to wait for.
+// answer is a load that has started: the scope's own item, an error, or a ticket.
 type answer[K comparable, V any] struct {
-	value V
-	err   error
-	call  *call[K, V]
-	done  <-chan struct{} // the call's, if it has one yet
+	key    K
+	item   layers.Item[V]
+	err    error
+	ticket ticket[K, V]
 }
 
-func (a *answer[K, V]) result(ctx context.Context) (V, error) {
-	value, err := a.wait(ctx)
-	return value, ownError(err)
-}
-
-// start starts the load of one key.
+// start takes one key through the layers, up to the point where it must wait.
 //
-// Each resolver runs on a new goroutine, and growing its stack costs more than
-// a hit does. So the functions from here to the wait keep their frames small:
-// they fill in their caller's structs, and leave rare work to other functions.
-func (l *Loader[K, V]) start(ctx context.Context, key K, own *closure[V], a *answer[K, V]) {
-	at := place[K, V]{own: own, blocks: true}
-	if a.err = l.locate(ctx, 1, &at); a.err != nil {
+// Each resolver may run on a new goroutine, and growing its stack costs more than
+// a hit does. So the functions from here to the wait keep their frames small: they
+// fill in their caller's structs, and leave rare work to other functions.
+func (c *call[K, V]) start(key K, a *answer[K, V]) {
+	l, m := c.loader, c.memo
+	if a.key = key; !l.keys.Plain() && !l.canonical(a) {
 		return
 	}
-	if !l.keys.Plain() {
-		if key, a.err = l.keys.Canonical(key); a.err != nil {
-			l.refuse(a.err, a)
-			return
-		}
+	if m == nil {
+		c.directOne(a)
+		return
 	}
-	if at.memo == nil {
-		l.directOne(ctx, &at, key, a)
-	} else if !at.recall(key, a) && l.lookUp(ctx, &at, key, a) {
-		at.submitOne(ctx, a.call)
+	if l.routed && c.recalls && m.recall(a) {
+		return
 	}
-}
+	route := c.route(a.key) // it can wait for the policy and the log
 
-// lookUp takes a key that the memo lacked through the other steps that need no
-// batch: the scope's own calls, and the process layer. If neither has it, it
-// makes a new call and returns true. The caller submits that to a lane, where it
-// joins a flight or leads one, through a Redis batch and a source batch to the fill.
-func (l *Loader[K, V]) lookUp(ctx context.Context, at *place[K, V], key K, a *answer[K, V]) (isNew bool) {
-	m := at.memo
-	route := l.route(ctx, at, key)
-
-	// The lock spans the read of the process layer, so that an Invalidate in
-	// this scope cannot fall between that read and the memo's copy of it.
+	// The lock spans every layer, so that an Invalidate in this scope cannot fall
+	// between the read of one and the memo's record of it.
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.usage.Loads++
-	if m.join(key, route, a) {
-		return false
-	}
-	if route.process {
-		if item, ok := l.readProcess(m.partition, key, route); ok {
-			m.usage.ProcessHits++
-			a.value, a.err = l.deliver(item)
-			if route.memo {
-				m.rememberResult(key, a)
-			}
-			return false
+	m.usage.loads++
+	c.edits = m.edits
+	load := batcher.Load[K, layers.Item[V]]{Key: a.key, Alone: c.alone, Solo: !route.Policy.Coalesce}
+	switch {
+	case c.fromMemo(a, &load):
+		return
+	case c.fromProcess(a, route):
+	case c.gaveUp(a):
+		return
+	case c.private:
+		a.ticket = m.queue.Add(&c.Caller, load)
+		m.countBatch(a.ticket.Batch)
+	default: // a flight, which goes through Redis and the source
+		if a.item, a.ticket = l.layers.Load(&c.Caller, c.partition, route, load); a.ticket.Batch == nil {
+			c.own(a)
 		}
 	}
-	if m.newCall(ctx, at, key, route, a); route.join {
-		m.remember(key, entry[K, V]{call: a.call})
-	}
-	return true
+	c.remember(a)
 }
 
-// deliver turns an item that others may hold into one scope's result.
-func (l *Loader[K, V]) deliver(item process.Item[V]) (V, error) {
-	switch {
-	case !item.Found:
-		return item.Value, l.notFound
-	case l.copy == nil:
-		return item.Value, nil
+// fromMemo answers with what the scope has loaded, or joins what it is loading.
+// Otherwise it tells the batcher what it knows of the key.
+func (c *call[K, V]) fromMemo(a *answer[K, V], load *batcher.Load[K, layers.Item[V]]) bool {
+	m := c.memo
+	e, known := m.entries.get(a.key)
+	if known && c.recalls && m.hit(&e, a) {
+		return true
+	}
+	if known && c.joins && e.batch != nil {
+		if _, done := e.ticket().Follow(); !done || e.state == loading {
+			var joined bool
+			if joined, load.Overdue = e.ticket().Join(&c.Caller); joined {
+				c.loader.scopeCoalesced.Add(1)
+				a.ticket = e.ticket()
+				return true
+			}
+		}
+	}
+	m.unlisted = m.unlisted || !c.joins
+	load.Distinct = c.private && !known && !m.unlisted
+	return false
+}
+
+func (c *call[K, V]) fromProcess(a *answer[K, V], route layers.Route) (hit bool) {
+	if route.Process {
+		if a.item, hit = c.loader.layers.Get(c.partition, a.key, route); hit {
+			c.own(a)
+		}
+	}
+	return hit
+}
+
+// gaveUp keeps a key that nobody would wait for out of the queues.
+func (c *call[K, V]) gaveUp(a *answer[K, V]) bool {
+	if a.err = c.Context.Err(); a.err == nil {
+		a.err = c.outage
+	}
+	return a.err != nil
+}
+
+// finish waits for a load's result, unless this one caller gives up first.
+func (c *call[K, V]) finish(a *answer[K, V]) (V, error) {
+	switch t := a.ticket; {
+	case t.Batch == nil:
+	case !c.private:
+		c.finishShared(a)
 	default:
-		return l.copy(item.Value)
+		if end, done := t.Wait(c.Context, c.Driver); done {
+			a.item, a.err = end.Result()
+		} else {
+			end.Leave()
+			a.err = c.Context.Err()
+		}
+		if c.loader.copy != nil || c.keeps != c.joins { // or else the memo's ticket says it all
+			c.collect(a, nil)
+		}
+	}
+	switch {
+	case a.err != nil:
+		return *new(V), ownError(a.err)
+	case !a.item.Found:
+		return a.item.Value, c.loader.notFound
+	}
+	return a.item.Value, nil
+}
+
+func (c *call[K, V]) finishShared(a *answer[K, V]) {
+	var from *batch[K, V]
+	a.item, from, a.err = c.loader.layers.Wait(&c.Caller, &c.waiter, c.partition, a.key, a.ticket)
+	c.collect(a, from)
+}
+
+// collect puts a load's outcome in the memo, in place of its ticket. The scope's
+// loads of one key all get the copy that the first of them made.
+func (c *call[K, V]) collect(a *answer[K, V], from *batch[K, V]) {
+	m := c.memo
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if from != nil && a.item.From == layers.FromSource {
+		m.countBatch(from)
+	}
+	e, known := m.entries.get(a.key)
+	listed, unedited := known && e.ticket() == a.ticket, c.edits == m.edits
+	if a.ticket = (ticket[K, V]{}); a.err == nil {
+		if known && e.batch == nil && unedited && c.joins {
+			a.item = e.item()
+			return
+		}
+		c.own(a)
+	}
+	switch {
+	case a.err == nil && c.keeps && (listed || !known && unedited):
+		c.remember(a)
+		if a.item.From == layers.FromStale {
+			m.edits++ // a load that is still waiting wants better
+		}
+	case listed && (!c.keeps || from != nil):
+		m.remove(a.key)
 	}
 }
 
-// refuse answers a key that has no canonical form.
-func (l *Loader[K, V]) refuse(err error, a *answer[K, V]) {
-	if errors.Is(err, keys.ErrNull) {
-		a.value, a.err = try(l.group, func() (V, error) { return l.deliver(l.absent()) })
-	} else {
+// own turns an item that others may hold into the scope's. It needs the memo's lock.
+func (c *call[K, V]) own(a *answer[K, V]) {
+	c.memo.usage.from[a.item.From]++
+	a.err = c.loader.own(&a.item)
+}
+
+func (l *Loader[K, V]) own(item *layers.Item[V]) (err error) {
+	if l.copy != nil && item.Found && !item.Unshared {
+		item.Value, err = l.copy(item.Value)
+	}
+	return err
+}
+
+// remember keeps a ticket, a value or not-found, and no error. It needs the memo's lock.
+func (c *call[K, V]) remember(a *answer[K, V]) {
+	switch t := a.ticket; {
+	case t.Batch != nil && c.joins && c.keeps:
+		c.memo.put(a.key, entry[K, V]{batch: t.Batch, slot: t.Slot, state: loading})
+	case t.Batch != nil && c.joins:
+		c.memo.put(a.key, entry[K, V]{batch: t.Batch, slot: t.Slot, state: passing})
+	case t.Batch == nil && c.keeps && a.err == nil:
+		c.memo.put(a.key, entryOf[K](a.item))
+	}
+}
+
+// canonical respells an answer's key, or answers one that has no canonical form.
+func (l *Loader[K, V]) canonical(a *answer[K, V]) bool {
+	var err error
+	switch a.key, err = l.keys.Canonical(a.key); {
+	case err == nil:
+		return true
+	case errors.Is(err, keys.ErrNull):
+		a.item, a.err = work.Try(l.group.crew, func() (layers.Item[V], error) {
+			item := l.absent()
+			err := l.own(&item)
+			return item, err
+		})
+	default:
 		a.err = l.badKey(err)
 	}
+	return false
 }
 
 func (l *Loader[K, V]) badKey(cause error) error { return l.errorf("%w: %w", ErrBadKey, cause) }
 
 // absent is the item for a key that no row has.
-func (l *Loader[K, V]) absent() process.Item[V] {
+func (l *Loader[K, V]) absent() layers.Item[V] {
 	if l.source.Empty == nil {
-		return process.Item[V]{}
+		return layers.Item[V]{}
 	}
-	return process.Item[V]{Value: l.source.Empty(), Found: true}
+	return layers.Item[V]{Value: l.source.Empty(), Found: true}
 }

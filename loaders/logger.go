@@ -10,7 +10,7 @@ import (
 
 // Logger returns the group's logger, for adapters. It passes ten records with
 // one message at once, and then one a second, so messages must be constants.
-func (g *Group) Logger() *slog.Logger { return g.logger }
+func (g *Group) Logger() *slog.Logger { return g.crew.Logger }
 
 // limitedHandler keeps an outage from writing a line per request.
 type limitedHandler struct {

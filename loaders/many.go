@@ -2,6 +2,7 @@ package loaders
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 )
@@ -16,21 +17,21 @@ func (l *Loader[K, V]) LoadMany(ctx context.Context, keys []K) ([]V, []error) {
 	if len(keys) > MaxKeys {
 		return nil, []error{l.tooMany(len(keys))}
 	}
-	many := l.newMany(ctx, keys)
+	var m list[K, V]
+	m.open(ctx, l, keys)
 	// Only two strides are queued at a time, so that other requests' keys do
 	// not wait behind a hundred batches of this one.
 	stride := l.options.MaxBatch * max(1, 2000/l.options.MaxBatch)
-	if len(many.keys) > stride { // Close must not fall between two strides
-		l.group.work.Add(1)
-		defer l.group.finishWork()
+	if len(m.keys) > stride { // Close must not fall between two strides
+		l.group.crew.Begin()
+		defer l.group.crew.Finish()
 	}
-	for started := 0; started < len(many.keys); {
-		end := started + min(stride, len(many.keys)-started)
-		many.start(ctx, started, end)
-		many.wait(ctx, started)
-		started = end
+	for m.started < len(m.keys) {
+		before := m.started
+		m.startUpTo(before + min(stride, len(m.keys)-before))
+		m.waitUpTo(before)
 	}
-	return many.finish(ctx)
+	return m.results()
 }
 
 // LoadManyThunk starts a [Loader.LoadMany], and returns a function that waits
@@ -39,109 +40,151 @@ func (l *Loader[K, V]) LoadManyThunk(ctx context.Context, keys []K) func() ([]V,
 	if len(keys) > MaxKeys {
 		return func() ([]V, []error) { return l.LoadMany(ctx, keys) }
 	}
-	many := l.newMany(ctx, keys)
-	many.start(ctx, 0, len(many.keys))
-	return sync.OnceValues(func() ([]V, []error) { return many.finish(ctx) })
+	var m list[K, V]
+	m.open(ctx, l, slices.Clone(keys))
+	m.startUpTo(len(m.keys))
+	return sync.OnceValues(m.results)
 }
 
 func (l *Loader[K, V]) tooMany(n int) error {
 	return l.errorf("%w: %d, and the limit is %d", ErrTooManyKeys, n, MaxKeys)
 }
 
-// listID names one long LoadMany, or is zero. Its keys are distinct, so a batch
-// that has no others need not be searched for them.
-type listID uint32
-
-// manyLoad is one LoadMany.
-type manyLoad[K comparable, V any] struct {
-	loader *Loader[K, V]
-	at     place[K, V]
-	// keys are distinct and canonical, and answers has one for each.
-	keys    []K
-	answers []answer[K, V]
-	waited  int // how many of answers are final
-	// positions has, for each key of the caller, its index in answers, or the
-	// complement of its index in refused.
+// list is one LoadMany.
+type list[K comparable, V any] struct {
+	call[K, V]
+	keys            []K
+	values          []V
+	errs            []error // nil until a key fails
+	waits           []wait[K, V]
+	started, waited int
+	// positions has each of the caller's keys' index in keys, unless they are the same.
 	positions []int32
-	refused   []answer[K, V]
 }
 
-func (l *Loader[K, V]) newMany(ctx context.Context, keys []K) *manyLoad[K, V] {
-	m := &manyLoad[K, V]{loader: l, positions: make([]int32, len(keys))}
-	err := l.locate(ctx, len(keys), &m.at)
-	if err != nil {
-		m.refused = []answer[K, V]{{err: err}}
-		for i := range m.positions {
-			m.positions[i] = ^0
-		}
-		return m
-	}
-	distinct := keySet[K]{keys: make([]K, 0, len(keys))}
-	for i, key := range keys {
-		if key, err = l.keys.Canonical(key); err != nil {
-			m.positions[i] = ^int32(len(m.refused))
-			m.refused = append(m.refused, answer[K, V]{})
-			l.refuse(err, &m.refused[len(m.refused)-1])
-		} else {
-			m.positions[i] = distinct.add(key)
-		}
-	}
-	if len(distinct.keys) > shortKeySet {
-		m.at.list = listID(l.lists.Add(1))
-	}
-	m.keys, m.answers = distinct.keys, make([]answer[K, V], len(distinct.keys))
-	return m
+// wait is what a key that has missed needs to finish.
+type wait[K comparable, V any] struct {
+	batch *batch[K, V]
+	slot  int32
+	edits uint32
 }
 
-// start starts the loads of keys[from:to].
-func (m *manyLoad[K, V]) start(ctx context.Context, from, to int) {
-	l := m.loader
-	for keys := range slices.Chunk(m.keys[from:to], min(l.options.MaxBatch, l.options.MaxQueue)) {
-		answers := m.answers[from : from+len(keys)]
-		from += len(keys)
-		if m.at.memo == nil {
-			copy(answers, l.direct(ctx, m.at.partition, keys, nil))
+func (m *list[K, V]) open(ctx context.Context, l *Loader[K, V], keys []K) {
+	m.keys = keys
+	if err := l.locate(ctx, len(keys), &m.call); err != nil {
+		if m.values, m.started = make([]V, len(keys)), len(keys); len(keys) > 0 {
+			m.errs = make([]error, len(keys))
+		}
+		for i := range keys {
+			m.errs[i] = ownError(err)
+		}
+		return
+	}
+	if m.memo != nil {
+		m.findPolicy()
+	}
+	if m.keeps && m.joins {
+		m.memo.expect(len(keys))
+	} else { // the memo will not find the duplicates
+		m.keys, m.positions = make([]K, 0, len(keys)), make([]int32, len(keys))
+		index := make(map[K]int32, len(keys))
+		for i, key := range keys {
+			key = l.respell(key)
+			position, known := index[key]
+			if !known {
+				position, m.keys = int32(len(m.keys)), append(m.keys, key)
+				index[key] = position
+			}
+			m.positions[i] = position
+		}
+	}
+	m.values = make([]V, len(m.keys))
+}
+
+func (m *list[K, V]) startUpTo(end int) {
+	if m.memo == nil {
+		m.fetchUpTo(end)
+		return
+	}
+	defer m.Done()
+	for ; m.started < end; m.started++ {
+		var a answer[K, V]
+		m.Coming = end - m.started
+		if m.start(m.keys[m.started], &a); a.ticket.Batch == nil {
+			m.set(m.started, &a)
 			continue
 		}
-		m.at.memo.expect(len(m.keys))
-		var calls []*call[K, V]
-		unknown := m.at.recallMany(keys, answers, make([]int32, 0, len(keys)))
-		for n, i := range unknown {
-			if m.at.coming = len(unknown) - n; l.lookUp(ctx, &m.at, keys[i], &answers[i]) {
-				if calls == nil {
-					calls = make([]*call[K, V], 0, m.at.coming)
-				}
-				calls = append(calls, answers[i].call)
+		if m.waits == nil {
+			m.waits = make([]wait[K, V], len(m.keys))
+		}
+		m.waits[m.started] = wait[K, V]{a.ticket.Batch, a.ticket.Slot, m.edits}
+	}
+}
+
+// fetchUpTo calls the source directly.
+func (m *list[K, V]) fetchUpTo(end int) {
+	for m.started < end {
+		var keys []K
+		var positions []int
+		for ; m.started < end && len(keys) < m.loader.options.MaxBatch; m.started++ {
+			if a := (answer[K, V]{key: m.keys[m.started]}); m.loader.canonical(&a) {
+				keys, positions = append(keys, a.key), append(positions, m.started)
+			} else {
+				m.set(m.started, &a)
 			}
 		}
-		m.at.submit(ctx, calls)
+		if len(keys) > 0 {
+			for i, r := range m.direct(keys) {
+				m.set(positions[i], &answer[K, V]{item: r.Value, err: r.Err})
+			}
+		}
 	}
 }
 
-// wait waits for the loads of keys[:to].
-func (m *manyLoad[K, V]) wait(ctx context.Context, to int) {
-	for ; m.waited < to; m.waited++ {
-		value, err := m.answers[m.waited].wait(ctx)
-		m.answers[m.waited] = answer[K, V]{value: value, err: err}
+// waitUpTo waits for the loads of keys[:end]. If the source answered none of them
+// in time, the rest of the list does not wait for it all over again.
+func (m *list[K, V]) waitUpTo(end int) {
+	var outage error
+	answered := false
+	for ; m.waits != nil && m.waited < end; m.waited++ {
+		w := m.waits[m.waited]
+		if w.batch == nil {
+			continue
+		}
+		a := answer[K, V]{key: m.keys[m.waited], ticket: ticket[K, V]{Batch: w.batch, Slot: w.slot}}
+		if m.waits[m.waited].batch, m.edits = nil, w.edits; !m.loader.keys.Plain() {
+			a.key = m.loader.respell(a.key)
+		}
+		if m.set(m.waited, &a); a.err == nil {
+			answered = true
+		} else if _, late := errors.AsType[*TimeoutError](a.err); late || errors.Is(a.err, ErrQueueFull) {
+			outage = a.err
+		}
+	}
+	if !answered && outage != nil {
+		m.outage = outage
 	}
 }
 
-func (m *manyLoad[K, V]) finish(ctx context.Context) (values []V, errs []error) {
-	m.wait(ctx, len(m.keys))
-	values = make([]V, len(m.positions))
+func (m *list[K, V]) set(i int, a *answer[K, V]) {
+	var err error
+	if m.values[i], err = m.finish(a); err != nil {
+		if m.errs == nil {
+			m.errs = make([]error, len(m.keys))
+		}
+		m.errs[i] = err
+	}
+}
+
+func (m *list[K, V]) results() ([]V, []error) {
+	if m.waitUpTo(len(m.keys)); len(m.positions) <= len(m.keys) {
+		return m.values, m.errs
+	}
+	values := make([]V, len(m.positions))
+	var errs []error
 	for i, position := range m.positions {
-		var a *answer[K, V]
-		if position >= 0 {
-			a = &m.answers[position]
-		} else {
-			a = &m.refused[^position]
-		}
-		values[i] = a.value
-		if a.err != nil {
-			if errs == nil {
-				errs = make([]error, len(values))
-			}
-			errs[i] = ownError(a.err)
+		if values[i] = m.values[position]; m.errs != nil {
+			errs = append(errs, ownError(m.errs[position]))
 		}
 	}
 	return values, errs

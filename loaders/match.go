@@ -5,7 +5,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/fanin-go/fanin/internal/process"
+	"github.com/fanin-go/fanin/internal/layers"
 )
 
 // matcher calls the source for one batch, and matches its rows to the keys.
@@ -23,7 +23,7 @@ type matcher[K comparable, V any] struct {
 // of a source that answers all of them wrongly.
 const maxHalvings = 32
 
-func (l *matcher[K, V]) fetch(ctx context.Context, keys []K) ([]outcome[V], error) {
+func (l *matcher[K, V]) fetch(ctx context.Context, keys []K) ([]result[V], error) {
 	found, failed, err := l.call(ctx, keys)
 	if err != nil {
 		return nil, err
@@ -34,7 +34,7 @@ func (l *matcher[K, V]) fetch(ctx context.Context, keys []K) ([]outcome[V], erro
 	if l.halvings == 0 {
 		l.blamed = failed
 	}
-	outcomes := make([]outcome[V], len(keys))
+	results := make([]result[V], len(keys))
 	var absent []int
 	matched := 0
 	for i, key := range keys {
@@ -47,11 +47,11 @@ func (l *matcher[K, V]) fetch(ctx context.Context, keys []K) ([]outcome[V], erro
 		}
 		switch err := failed[key]; {
 		case err != nil && !l.isNotFound(err):
-			outcomes[i].err = l.notAbsence(err)
+			results[i].Err = l.notAbsence(err)
 		case ok && err == nil:
-			outcomes[i].Item, outcomes[i].unshared = process.Item[V]{Value: value, Found: true}, l.source.Unshared
+			results[i].Value = layers.Item[V]{Value: value, Found: true, Unshared: l.source.Unshared}
 		default:
-			outcomes[i].Item = l.absent()
+			results[i].Value = l.absent()
 			absent = append(absent, i)
 		}
 	}
@@ -59,11 +59,11 @@ func (l *matcher[K, V]) fetch(ctx context.Context, keys []K) ([]outcome[V], erro
 		return l.isolateStrays(ctx, keys)
 	}
 	if len(absent) > 0 && len(absent) < len(keys) {
-		if err := l.refetchTwins(ctx, keys, found, absent, outcomes); err != nil {
+		if err := l.refetchTwins(ctx, keys, found, absent, results); err != nil {
 			return nil, err
 		}
 	}
-	return outcomes, nil
+	return results, nil
 }
 
 // call calls the source once, and returns its results under folded keys.
@@ -106,25 +106,25 @@ func foldKeys[K comparable, T any](by map[K]T, fold func(K) K) map[K]T {
 
 // blame answers keys that all failed with err. That fails the batch, unless they
 // are a half in which each key had already failed on its own.
-func (l *matcher[K, V]) blame(keys []K, err error) ([]outcome[V], error) {
-	outcomes := make([]outcome[V], len(keys))
+func (l *matcher[K, V]) blame(keys []K, err error) ([]result[V], error) {
+	results := make([]result[V], len(keys))
 	for i, key := range keys {
 		if l.blamed[key] == nil || l.isNotFound(l.blamed[key]) {
 			return nil, err
 		}
-		outcomes[i].err = l.notAbsence(l.blamed[key])
+		results[i].Err = l.notAbsence(l.blamed[key])
 	}
-	return outcomes, nil
+	return results, nil
 }
 
 // isolateStrays halves keys that brought a row that nobody asked for, so that
 // one misspelled key, such as "04" for an integer column, fails alone.
-func (l *matcher[K, V]) isolateStrays(ctx context.Context, keys []K) ([]outcome[V], error) {
+func (l *matcher[K, V]) isolateStrays(ctx context.Context, keys []K) ([]result[V], error) {
 	err := l.errorf("the source returned a row whose key nobody asked for; if the database ignores case, " +
 		"padding or the form of a UUID, set Options.Spelling, and for an integer column use integer keys")
 	switch {
 	case len(keys) == 1:
-		return []outcome[V]{{err: err}}, nil
+		return []result[V]{{Err: err}}, nil
 	case l.halvings == maxHalvings:
 		return nil, err
 	}
@@ -140,7 +140,7 @@ func (l *matcher[K, V]) isolateStrays(ctx context.Context, keys []K) ([]outcome[
 // refetchTwins asks again for absent keys that differ from a found one only in
 // spelling. If the database ignores that difference, one row answered both,
 // and on their own they give an error and not a silent not-found.
-func (l *matcher[K, V]) refetchTwins(ctx context.Context, keys []K, found map[K]V, absent []int, outcomes []outcome[V]) error {
+func (l *matcher[K, V]) refetchTwins(ctx context.Context, keys []K, found map[K]V, absent []int, results []result[V]) error {
 	if _, hasText := l.keys.Loose(keys[0]); !hasText {
 		return nil
 	}
@@ -165,7 +165,7 @@ func (l *matcher[K, V]) refetchTwins(ctx context.Context, keys []K, found map[K]
 		return err // as the batch's, since another scope's key may be the cause
 	}
 	for n, i := range absent {
-		outcomes[i] = again[n]
+		results[i] = again[n]
 	}
 	return nil
 }

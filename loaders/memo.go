@@ -1,67 +1,104 @@
 package loaders
 
 import (
-	"errors"
-	"maps"
+	"math/rand/v2"
 	"sync"
-	"sync/atomic"
 
 	"github.com/fanin-go/fanin/cache"
-	"github.com/fanin-go/fanin/reqscope"
+	"github.com/fanin-go/fanin/internal/batcher"
+	"github.com/fanin-go/fanin/internal/coherence"
+	"github.com/fanin-go/fanin/internal/layers"
+	"github.com/fanin-go/fanin/internal/scope"
 )
 
 // memo is one loader's state in one scope and partition.
 type memo[K comparable, V any] struct {
+	scope.Link
 	loader    *Loader[K, V]
 	partition string
-	scope     *scopeState // nil for a private loader
+	owner     uint64              // stands for the scope in shared batches
+	standing  *coherence.Standing // nil unless the loader may use the log
+	queue     batcher.Queue[K, layers.Item[V]]
 
-	// batches counts source batches, and lastBatch is the number of the latest.
-	lastBatch atomic.Uint64
-	batches   atomic.Int64
-
-	// mu guards the fields below and the memo's calls. It is never taken while
-	// a lane's lock is held.
-	mu      sync.Mutex
-	entries map[K]entry[K, V]
+	mu      sync.Mutex // guards the fields below; taken before any lock of the layers
+	entries table[K, entry[K, V]]
 	// byID lists the keys of each entity. It is made by the scope's first
 	// invalidation, so that only scopes that write pay for it.
 	byID map[string]map[K]struct{}
-	// edits counts the times that entries were dropped or primed.
-	edits uint32
-	sized bool // entries was made with room for more than smallMemo
-	usage Usage
-	own   *lane[K, V]
 	// partitions is set in the scope's first memo of a partitioned loader,
 	// which holds no entries itself.
-	partitions map[string]*memo[K, V]
+	partitions *table[string, *memo[K, V]]
+	lastBatch  *batch[K, V]
+	usage      usage
+	// edits counts the times that entries were dropped or primed.
+	edits uint32
+	// unlisted is set once the queue may have a key that entries lacks.
+	unlisted bool
 }
 
-// entry is a value, or the call that has the result or will.
+type usage struct {
+	loads, memoHits, batches int32
+	from                     [layers.FromStale + 1]int32
+}
+
+// entry is the scope's own value with its provenance, or a ticket. A private
+// loader's entries stay tickets, so that a miss touches the memo once.
 type entry[K comparable, V any] struct {
-	value V
-	call  *call[K, V]
+	value      V
+	provenance *layers.Provenance
+	batch      *batch[K, V]
+	slot       int32
+	state      entryState
 }
 
-func (l *Loader[K, V]) newMemo(scope *reqscope.Scope) *memo[K, V] {
-	m := &memo[K, V]{loader: l}
-	if l.options.Share.shared {
-		m.scope = l.group.scopes.Get(scope)
+type entryState uint8
+
+const (
+	found entryState = iota
+	absent
+	loading
+	passing // loading, and not to be kept
+)
+
+func entryOf[K comparable, V any](item layers.Item[V]) entry[K, V] {
+	e := entry[K, V]{value: item.Value, provenance: item.Provenance}
+	if !item.Found {
+		e.state = absent
+	}
+	return e
+}
+
+func (e *entry[K, V]) item() layers.Item[V] {
+	return layers.Item[V]{Value: e.value, Provenance: e.provenance, Found: e.state == found}
+}
+
+func (e *entry[K, V]) ticket() ticket[K, V] { return ticket[K, V]{Batch: e.batch, Slot: e.slot} }
+
+// newMemo returns the memo of a scope, or of one load that has none.
+func (l *Loader[K, V]) newMemo(s *scope.Scope) *memo[K, V] {
+	m := &memo[K, V]{loader: l, owner: rand.Uint64()>>1 + 1}
+	m.queue.Batcher, m.queue.Runner = &l.batcher, m
+	if s != nil && l.routed && l.layers != nil && l.group.HasStore() {
+		m.standing = l.group.standings.Get(s)
 	}
 	return m
 }
 
 // of returns the memo of a partition.
 func (m *memo[K, V]) of(partition string) *memo[K, V] {
+	if partition == "" {
+		return m
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	part := m.partitions[partition]
-	if part == nil {
-		if m.partitions == nil {
-			m.partitions = map[string]*memo[K, V]{}
-		}
-		part = &memo[K, V]{loader: m.loader, partition: partition, scope: m.scope}
-		m.partitions[partition] = part
+	if m.partitions == nil {
+		m.partitions = &table[string, *memo[K, V]]{}
+	}
+	part, ok := m.partitions.get(partition)
+	if !ok {
+		part = m.loader.newMemo(nil)
+		part.partition, part.standing = partition, m.standing
+		m.partitions.put(partition, part, 0)
 	}
 	return part
 }
@@ -70,123 +107,60 @@ func (m *memo[K, V]) of(partition string) *memo[K, V] {
 func (m *memo[K, V]) each(fn func(*memo[K, V])) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	fn(m)
-	for _, part := range m.partitions {
-		part.each(fn)
+	if fn(m); m.partitions != nil {
+		for name := range m.partitions.keys() {
+			part, _ := m.partitions.get(name)
+			part.each(fn)
+		}
 	}
 }
 
 // recall answers from what the scope has already loaded.
-func (at *place[K, V]) recall(key K, a *answer[K, V]) bool {
-	if at.disabled() {
-		return false
+func (m *memo[K, V]) recall(a *answer[K, V]) bool {
+	m.mu.Lock()
+	e, ok := m.entries.get(a.key)
+	if ok = ok && m.hit(&e, a); ok {
+		m.usage.loads++
 	}
-	at.memo.mu.Lock()
-	known := at.memo.recall(key, a)
-	at.memo.mu.Unlock()
-	return known
-}
-
-// recallMany is recall for many keys, and appends the positions of the others to
-// unknown. With no lock between them, the look-ups in a large map overlap.
-func (at *place[K, V]) recallMany(keys []K, answers []answer[K, V], unknown []int32) []int32 {
-	at.memo.mu.Lock()
-	defer at.memo.mu.Unlock()
-	for i, key := range keys {
-		if at.disabled() || !at.memo.recall(key, &answers[i]) {
-			unknown = append(unknown, int32(i))
-		}
-	}
-	return unknown
-}
-
-// recall needs m.mu.
-func (m *memo[K, V]) recall(key K, a *answer[K, V]) bool {
-	e, ok := m.entries[key]
-	if ok = ok && (e.call == nil || e.call.settled); ok {
-		m.usage.Loads++
-		m.hit(e, a)
-	}
+	m.mu.Unlock()
 	return ok
 }
 
-// join is recall for a load that may also share a running call. It needs m.mu.
-func (m *memo[K, V]) join(key K, route route, a *answer[K, V]) bool {
-	if !route.memo && !route.join {
-		return false
-	}
-	e, ok := m.entries[key]
+// The methods from here to drop need m.mu.
+
+// hit answers with an entry that has its value, or is a private ticket that does.
+func (m *memo[K, V]) hit(e *entry[K, V], a *answer[K, V]) bool {
 	switch {
-	case !ok:
+	case e.batch == nil:
+		a.item = e.item()
+	case e.state == passing || m.loader.layers != nil:
 		return false
-	case e.call == nil || e.call.settled:
-		m.hit(e, a)
-	case route.join:
-		e.call.waiters++
-		m.loader.counters.scopeCoalesced.Add(1)
-		a.call, a.done = e.call, e.call.done
 	default:
-		return false
+		end, done := e.ticket().Follow()
+		if !done {
+			return false
+		}
+		item, err := end.Result()
+		if err != nil {
+			return false
+		}
+		a.item = item
 	}
+	m.usage.memoHits++
 	return true
 }
 
-func (m *memo[K, V]) hit(e entry[K, V], a *answer[K, V]) {
-	m.usage.MemoHits++
-	if a.value = e.value; e.call != nil {
-		a.value, a.err = e.call.value, e.call.err
+func (m *memo[K, V]) countBatch(b *batch[K, V]) {
+	if m.lastBatch != b {
+		m.lastBatch = b
+		m.usage.batches++
 	}
 }
 
-// rememberResult keeps a value or not-found, and no other error. It needs m.mu.
-func (m *memo[K, V]) rememberResult(key K, a *answer[K, V]) {
-	if a.err == nil {
-		m.remember(key, entry[K, V]{value: a.value})
-	} else if errors.Is(a.err, m.loader.notFound) {
-		m.remember(key, entry[K, V]{call: m.loader.notFoundCall})
-	}
-}
-
-// expect sizes an empty memo for n keys.
-func (m *memo[K, V]) expect(n int) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.entries == nil {
-		m.entries, m.sized = make(map[K]entry[K, V], n), n > smallMemo
-	}
-}
-
-// remember needs m.mu.
-func (m *memo[K, V]) remember(key K, e entry[K, V]) {
-	if m.entries == nil || len(m.entries) == smallMemo && !m.sized {
-		m.grow()
-	}
-	m.entries[key] = e
-	if m.byID != nil {
+func (m *memo[K, V]) put(key K, e entry[K, V]) {
+	if m.entries.put(key, e, int(m.loader.memoSize.Load())); m.byID != nil {
 		m.index(key)
 	}
-}
-
-const (
-	// smallMemo is what a Go map holds before it first grows.
-	smallMemo = 8
-	// maxMemoGuess bounds what a wrong guess of a memo's size can waste.
-	maxMemoGuess = 1024
-)
-
-// grow makes the map. Once that is no longer small, it goes straight to the
-// size that the loader's last large memo reached. Inlined, it would triple the
-// frame of remember: see [Loader.start].
-//
-//go:noinline
-func (m *memo[K, V]) grow() {
-	if m.entries == nil {
-		m.entries = map[K]entry[K, V]{}
-		return
-	}
-	entries := make(map[K]entry[K, V], max(2*smallMemo, m.loader.memoSize.Load()))
-	maps.Copy(entries, m.entries)
-	m.entries, m.sized = entries, true
 }
 
 func (m *memo[K, V]) index(key K) {
@@ -197,50 +171,73 @@ func (m *memo[K, V]) index(key K) {
 	m.byID[id][key] = struct{}{}
 }
 
-// drop forgets everything. Running calls still answer those who wait for them.
-func (m *memo[K, V]) drop() {
-	m.entries, m.byID = nil, nil
-	m.edits++
+func (m *memo[K, V]) remove(key K) {
+	m.entries.delete(key)
+	if m.unlisted = true; m.entries.len() == 0 {
+		m.byID = nil
+	}
+	if m.byID != nil {
+		id := m.loader.idOf(key)
+		if delete(m.byID[id], key); len(m.byID[id]) == 0 {
+			delete(m.byID, id)
+		}
+	}
 }
 
 func (m *memo[K, V]) dropEntity(id string) {
-	if m.byID == nil {
+	if m.byID == nil && m.entries.len() > 0 {
 		m.byID = map[string]map[K]struct{}{}
-		for key := range m.entries {
+		for key := range m.entries.keys() {
 			m.index(key)
 		}
 	}
 	for key := range m.byID[id] {
-		delete(m.entries, key)
+		m.remove(key)
 	}
-	delete(m.byID, id)
 	m.edits++
 }
 
-// Reset implements [reqscope.State].
+// drop forgets everything. Running loads still answer those who wait for them.
+func (m *memo[K, V]) drop() {
+	m.entries, m.byID, m.unlisted = table[K, entry[K, V]]{}, nil, true
+	m.edits++
+}
+
+// expect makes room for n more keys.
+func (m *memo[K, V]) expect(n int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.entries.reserve(max(m.entries.len()+n, int(m.loader.memoSize.Load())))
+}
+
+// Reset implements [scope.State].
 func (m *memo[K, V]) Reset() { m.each((*memo[K, V]).drop) }
 
-// Close implements [reqscope.State]. Memo hits are counted here, so that a hit
+// maxMemoGuess bounds what a wrong guess of a memo's size can waste.
+const maxMemoGuess = 1024
+
+// Close implements [scope.State]. Memo hits are counted here, so that a hit
 // touches nothing that other requests write.
 func (m *memo[K, V]) Close() {
+	l := m.loader
 	m.each(func(m *memo[K, V]) {
-		if m.usage.MemoHits > 0 {
-			m.loader.counters.memoHits.Add(uint64(m.usage.MemoHits))
+		if m.usage.memoHits > 0 {
+			l.memoHits.Add(uint64(m.usage.memoHits))
 		}
-		if n := len(m.entries); n > smallMemo {
-			m.loader.memoSize.Store(int32(min(n, maxMemoGuess)))
+		if n := int32(min(m.entries.len(), maxMemoGuess)); n > 0 && n != l.memoSize.Load() {
+			l.memoSize.Store(n)
 		}
 	})
 }
 
 // scopeMemo is a memo of any type.
 type scopeMemo interface {
-	owner() *Group
+	group() *Group
 	forget([]cache.Target)
 	used() Usage
 }
 
-func (m *memo[K, V]) owner() *Group { return m.loader.group }
+func (m *memo[K, V]) group() *Group { return m.loader.group }
 
 func (m *memo[K, V]) forget(targets []cache.Target) {
 	m.each(func(m *memo[K, V]) {
@@ -251,7 +248,7 @@ func (m *memo[K, V]) forget(targets []cache.Target) {
 				m.dropEntity(target.ID)
 			case target.Level == cache.Kind && ownKind,
 				// A private loader's values may belong to any partition.
-				target.Level == cache.Partition && (target.Name == m.partition || m.scope == nil):
+				target.Level == cache.Partition && (target.Name == m.partition || m.loader.layers == nil):
 				m.drop()
 			}
 		}
@@ -261,12 +258,13 @@ func (m *memo[K, V]) forget(targets []cache.Target) {
 func (m *memo[K, V]) used() Usage {
 	sum := Usage{Loader: m.loader.name}
 	m.each(func(m *memo[K, V]) {
-		sum.Loads += m.usage.Loads
-		sum.MemoHits += m.usage.MemoHits
-		sum.ProcessHits += m.usage.ProcessHits
-		sum.RedisHits += m.usage.RedisHits
-		sum.Stale += m.usage.Stale
-		sum.Batches += int(m.batches.Load())
+		u := &m.usage
+		sum.Loads += int(u.loads)
+		sum.MemoHits += int(u.memoHits)
+		sum.ProcessHits += int(u.from[layers.FromProcess])
+		sum.RedisHits += int(u.from[layers.FromRedis])
+		sum.Stale += int(u.from[layers.FromStale])
+		sum.Batches += int(u.batches)
 	})
 	return sum
 }

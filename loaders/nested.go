@@ -5,13 +5,14 @@ import (
 	"hash/maphash"
 
 	"github.com/fanin-go/fanin/internal/keys"
-	"github.com/fanin-go/fanin/reqscope"
+	"github.com/fanin-go/fanin/internal/scope"
+	"github.com/fanin-go/fanin/internal/work"
 )
 
 // fetchContext ends with its batch, and has a caller's values only if the batch
 // is that caller's alone.
 type fetchContext struct {
-	context.Context
+	scope.Context
 	values    context.Context // or nil
 	partition string
 	by        *partitioner // nil unless the loader is partitioned
@@ -26,12 +27,17 @@ type fetchContext struct {
 type fetchKey struct{}
 
 func (l *Loader[K, V]) newFetchContext(ctx, values context.Context, partition string) *fetchContext {
-	c := &fetchContext{Context: ctx, values: values, partition: partition, by: l.options.Share.by}
+	caller := ctx
+	if values != nil {
+		caller = values
+	}
+	c := &fetchContext{values: values, partition: partition, by: l.options.Share.by}
+	c.Context.Context, c.Place = ctx, scope.From(caller)
+	c.Mode, c.Driver = c.Mode|scope.InFetch, nil
 	if c.outer, _ = ctx.Value(fetchKey{}).(*fetchContext); c.outer != nil && partition == "" {
 		c.partition = c.outer.partition
 	}
-	_, mode := reqscope.From(c)
-	c.shared = l.options.Share.shared && mode&reqscope.InTransaction == 0 || Shared(ctx)
+	c.shared = l.options.Share.shared && c.Mode&scope.InTransaction == 0 || Shared(ctx)
 	return c
 }
 
@@ -80,7 +86,7 @@ func (l *Loader[K, V]) partitionOf(ctx context.Context) (string, error) {
 				"give both loaders the same PartitionBy value, or name the partition with loaders.WithPartition")
 		}
 		var err error
-		if partition, err = try(l.group, func() (string, error) { return by.name(ctx) }); err != nil {
+		if partition, err = work.Try(l.group.crew, func() (string, error) { return by.name(ctx) }); err != nil {
 			return "", l.notAbsence(l.errorf("partition: %w", err))
 		}
 	}

@@ -1,6 +1,10 @@
 package loaders
 
-import "context"
+import (
+	"context"
+
+	"github.com/fanin-go/fanin/internal/layers"
+)
 
 // Observer is told of each round trip that a group makes for a batch. Package
 // oteltrace has one. Hits never reach it; they are counted in [Stats].
@@ -27,8 +31,19 @@ type Stage string
 
 // The stages of a batch.
 const (
-	StageRedis  Stage = "redis"
-	StageSource Stage = "source"
-	StageFill   Stage = "fill"
-	StageShadow Stage = "shadow"
+	StageRedis  Stage = layers.StageRedis
+	StageSource Stage = layers.StageSource
+	StageFill   Stage = layers.StageFill
+	StageShadow Stage = layers.StageShadow
 )
+
+// observer returns the group's observer as the layers call it, or nil.
+func (l *Loader[K, V]) observer() layers.Observer {
+	observer := l.group.config.Observer
+	if observer == nil {
+		return nil
+	}
+	return func(ctx context.Context, trip layers.Trip) (context.Context, func(error)) {
+		return observer.StartBatch(ctx, BatchInfo{l.name, Stage(trip.Stage), trip.Keys, trip.Reason.String(), trip.Callers})
+	}
+}

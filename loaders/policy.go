@@ -4,8 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"time"
+
+	"github.com/fanin-go/fanin/internal/policy"
 )
 
 // Policy changes a loader's [Options] at run time. A nil field keeps the
@@ -59,36 +60,27 @@ func within[N float64 | time.Duration](name string, n *N, low, high N) error {
 	return fmt.Errorf("%s is %v; use a value from %v to %v", name, *n, low, high)
 }
 
-// policy is a [Policy] with nothing left to inherit. It never changes, so a
-// flight keeps the one that it started with.
-type policy struct {
-	disabled, memo, coalesce           bool
-	processTTL, redisTTL, notFoundTTL  time.Duration
-	readTimeout, staleFor              time.Duration
-	processRamp, redisRamp, shadowRamp float64
-}
-
 // overlay lays o over base, and checks the result against the declaration.
-func (l *Loader[K, V]) overlay(base policy, o Policy) (*policy, error) {
+func (l *Loader[K, V]) overlay(base policy.Settings, o Policy) (*policy.Settings, error) {
 	if err := o.Validate(); err != nil {
 		return nil, err
 	}
 	p := &base
-	p.disabled = o.Disabled
-	inherit(&p.memo, o.Memo)
-	inherit(&p.coalesce, o.Coalesce)
-	inherit(&p.processTTL, o.ProcessTTL)
-	inherit(&p.redisTTL, o.RedisTTL)
-	inherit(&p.notFoundTTL, o.NotFoundTTL)
-	inherit(&p.readTimeout, o.ReadTimeout)
-	inherit(&p.staleFor, o.StaleFor)
-	inherit(&p.processRamp, o.ProcessRamp)
-	inherit(&p.redisRamp, o.RedisRamp)
-	inherit(&p.shadowRamp, o.ShadowRamp)
+	p.Disabled = o.Disabled
+	inherit(&p.Memo, o.Memo)
+	inherit(&p.Coalesce, o.Coalesce)
+	inherit(&p.ProcessTTL, o.ProcessTTL)
+	inherit(&p.RedisTTL, o.RedisTTL)
+	inherit(&p.NotFoundTTL, o.NotFoundTTL)
+	inherit(&p.ReadTimeout, o.ReadTimeout)
+	inherit(&p.StaleFor, o.StaleFor)
+	inherit(&p.ProcessRamp, o.ProcessRamp)
+	inherit(&p.RedisRamp, o.RedisRamp)
+	inherit(&p.ShadowRamp, o.ShadowRamp)
 	switch {
-	case !l.options.Share.shared && (p.processTTL > 0 || p.redisTTL > 0):
+	case !l.options.Share.shared && (p.ProcessTTL > 0 || p.RedisTTL > 0):
 		return nil, errors.New("a TTL needs sharing; set Share to loaders.Public or loaders.PartitionBy(...)")
-	case p.redisTTL > 0 && l.noRedis != nil:
+	case p.RedisTTL > 0 && l.noRedis != nil:
 		return nil, l.noRedis
 	}
 	return p, nil
@@ -100,29 +92,29 @@ func inherit[T any](field, overlay *T) {
 	}
 }
 
-// ttl returns how long an item may be fresh in a layer with the given TTL.
-func (p *policy) ttl(layer time.Duration, found bool) time.Duration {
-	switch {
-	case found:
-		return layer
-	case p.notFoundTTL > 0:
-		return min(layer, p.notFoundTTL)
-	default:
-		return layer / 10
+// RefreshPolicy makes the next loads ask the provider again. A provider that
+// knows when its answers change calls it, so that a change applies at once.
+func (g *Group) RefreshPolicy() { g.policyClock.Refresh() }
+
+// policyFor returns the policy in force.
+func (l *Loader[K, V]) policyFor(ctx context.Context, partition string) *policy.Settings {
+	if l.provider == nil {
+		return l.declared
 	}
+	return l.provider.For(ctx, partition)
 }
 
-// jitter shortens ttl by up to a tenth, so that one batch does not expire at once.
-func jitter(ttl time.Duration) time.Duration {
-	return ttl - rand.N(ttl/10+1)
-}
-
-func (p *policy) stats() PolicyStats {
-	return PolicyStats{
-		Disabled: p.disabled, Memo: p.memo, Coalesce: p.coalesce,
-		ProcessTTLMs: milliseconds(p.processTTL), RedisTTLMs: milliseconds(p.redisTTL),
-		NotFoundTTLMs: milliseconds(p.ttl(max(p.processTTL, p.redisTTL), false)),
-		ReadTimeoutMs: milliseconds(p.readTimeout), StaleForMs: milliseconds(p.staleFor),
-		ProcessRamp: p.processRamp, RedisRamp: p.redisRamp, ShadowRamp: p.shadowRamp,
+func (l *Loader[K, V]) declareProvider() {
+	g := l.group
+	l.provider = &policy.Provider{
+		Crew: g.crew, Clock: &g.policyClock, Loader: l.name, Wait: g.config.ReadTimeout,
+		Ask: func(ctx context.Context, partition string) (*policy.Settings, error) {
+			overlay, err := g.config.Policy.Policy(ctx, l.name, partition)
+			if err != nil {
+				return nil, err
+			}
+			return l.overlay(*l.declared, overlay)
+		},
 	}
+	l.provider.Start(l.declared, l.options.Share.partitioned)
 }

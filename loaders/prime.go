@@ -3,7 +3,7 @@ package loaders
 import (
 	"context"
 
-	"github.com/fanin-go/fanin/reqscope"
+	"github.com/fanin-go/fanin/internal/scope"
 )
 
 // Prime makes this scope answer key with value, in place of anything that it
@@ -17,26 +17,32 @@ func (l *Loader[K, V]) PrimeIfAbsent(ctx context.Context, key K, value V) {
 }
 
 func (l *Loader[K, V]) prime(ctx context.Context, key K, value V, replace bool) {
-	var at place[K, V]
-	err := l.locate(ctx, 0, &at)
-	if err != nil || at.memo == nil || at.disabled() {
+	var c call[K, V]
+	if l.locate(ctx, 0, &c) != nil || !c.recalls {
 		return
 	}
-	key, err = l.keys.Canonical(key)
+	key, err := l.keys.Canonical(key)
 	if err != nil {
 		return
 	}
-	if p := l.policyFor(ctx, at.partition); p.disabled || !p.memo {
+	if c.findPolicy(); !c.keeps {
 		if replace {
 			l.Clear(ctx, key) // it may have been loaded under another policy
 		}
 		return
 	}
-	m := at.memo
+	m := c.memo
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if _, known := m.entries[key]; replace || !known {
-		m.remember(key, entry[K, V]{value: value})
+	e, known := m.entries.get(key)
+	if known && e.batch != nil {
+		if end, done := e.ticket().Follow(); done {
+			_, err := end.Result()
+			known = err == nil
+		}
+	}
+	if replace || !known {
+		m.put(key, entry[K, V]{value: value})
 		m.edits++
 	}
 }
@@ -46,7 +52,7 @@ func (l *Loader[K, V]) prime(ctx context.Context, key K, value V, replace bool) 
 func (l *Loader[K, V]) Clear(ctx context.Context, keys ...K) {
 	l.eachMemo(ctx, func(m *memo[K, V]) {
 		for _, key := range keys {
-			delete(m.entries, l.respell(key))
+			m.remove(l.respell(key))
 		}
 		m.edits++
 	})
@@ -56,7 +62,7 @@ func (l *Loader[K, V]) Clear(ctx context.Context, keys ...K) {
 func (l *Loader[K, V]) ClearAll(ctx context.Context) { l.eachMemo(ctx, (*memo[K, V]).drop) }
 
 func (l *Loader[K, V]) eachMemo(ctx context.Context, fn func(*memo[K, V])) {
-	if scope, _ := reqscope.From(ctx); scope != nil {
-		l.memos.Get(scope).each(fn)
+	if s := scope.From(ctx).Scope; s != nil {
+		l.memos.Get(s).each(fn)
 	}
 }

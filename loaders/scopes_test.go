@@ -4,6 +4,7 @@ import (
 	"context"
 	"testing"
 
+	"github.com/fanin-go/fanin/internal/scope"
 	"github.com/fanin-go/fanin/loaders"
 	"github.com/fanin-go/fanin/reqscope"
 )
@@ -89,7 +90,7 @@ func TestMutationSkipsLayersAndFlights(t *testing.T) {
 		n.hold(2)
 		n.db.write(1, "v2")
 		n.db.write(2, "v2")
-		values, _ := n.LoadMany(reqscope.With(newScope(t), reqscope.Mutating), []int{1, 2})
+		values, _ := n.LoadMany(scope.With(newScope(t), scope.Current), []int{1, 2})
 		wantEqual(t, "values", values, []string{"v2", "v2"})
 	})
 }

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/fanin-go/fanin/internal/memstore"
+	"github.com/fanin-go/fanin/internal/scope"
 	"github.com/fanin-go/fanin/loaders"
 	"github.com/fanin-go/fanin/reqscope"
 )
@@ -269,7 +270,7 @@ func (s *simulation) operate(ctx context.Context, r *rand.Rand, instance simInst
 }
 
 func (s *simulation) write(ctx context.Context, r *rand.Rand, l *loaders.Loader[int, *simRow], id int, floor *[simRows]int64) {
-	if _, mode := reqscope.From(ctx); mode&reqscope.InTransaction != 0 {
+	if scope.From(ctx).Mode&scope.InTransaction != 0 {
 		return // it will be rolled back
 	}
 	version := s.versions[id].Add(1)

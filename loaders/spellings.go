@@ -21,7 +21,7 @@ type lookup[K comparable] struct {
 // fetchSpellings is fetch for canonical keys. Under FoldCase it leaves to the
 // database which spellings are the same: a fetch has one spelling of an entity,
 // so every row of that entity is an answer to it.
-func (l *matcher[K, V]) fetchSpellings(ctx context.Context, keys []K) ([]outcome[V], error) {
+func (l *matcher[K, V]) fetchSpellings(ctx context.Context, keys []K) ([]result[V], error) {
 	if l.options.Spelling&FoldCase == 0 || !slices.ContainsFunc(keys, func(key K) bool { return l.keys.Fold(key) != key }) {
 		return l.fetch(ctx, keys)
 	}
@@ -29,7 +29,7 @@ func (l *matcher[K, V]) fetchSpellings(ctx context.Context, keys []K) ([]outcome
 	for i, key := range keys {
 		pending[i] = &lookup[K]{position: i, folded: l.keys.Fold(key), spellings: l.keys.Spellings(key), own: true}
 	}
-	outcomes := make([]outcome[V], len(keys))
+	results := make([]result[V], len(keys))
 	for len(pending) > 0 {
 		var round []*lookup[K]
 		var folded []K
@@ -49,29 +49,29 @@ func (l *matcher[K, V]) fetchSpellings(ctx context.Context, keys []K) ([]outcome
 			return nil, err
 		}
 		for i, k := range round {
-			if l.consider(k, answers[i], &outcomes[k.position]); len(k.spellings) > 0 {
+			if l.consider(k, answers[i], &results[k.position]); len(k.spellings) > 0 {
 				pending = append(pending, k)
 			}
 		}
 	}
-	return outcomes, nil
+	return results, nil
 }
 
 // consider takes the answer to a lookup's first spelling, and leaves it those
 // that are still worth sending.
-func (l *matcher[K, V]) consider(k *lookup[K], answer outcome[V], result *outcome[V]) {
-	sent, found := k.spellings[0], answer.err == nil && answer.Found && !blank(answer.Value)
+func (l *matcher[K, V]) consider(k *lookup[K], answer result[V], best *result[V]) {
+	sent, found := k.spellings[0], answer.Err == nil && answer.Value.Found && !blank(answer.Value.Value)
 	switch k.spellings = k.spellings[1:]; {
 	case k.doubted && found:
-		*result = outcome[V]{Item: l.absent()}
+		*best = result[V]{Value: l.absent()}
 	case k.doubted:
 	case found:
-		*result, k.spellings = answer, nil
+		*best, k.spellings = answer, nil
 		if capitals := l.keys.Capitals(sent); !k.own && capitals != sent {
 			k.spellings, k.doubted = []K{capitals}, true
 		}
-	case result.err == nil:
-		*result = answer
+	case best.Err == nil:
+		*best = answer
 	}
 	k.own = false
 }

@@ -81,8 +81,8 @@ type LoaderStats struct {
 
 	// Reasons counts source batches by why they left: "idle" (the process had
 	// nothing else to run), "lull" (keys stopped arriving), "shared" (several
-	// requests had keys), "limit" (keys kept
-	// arriving for too long), "full", "window", "flush", "overflow" (earlier
+	// requests had keys), "limit" (keys kept arriving for too long), "level"
+	// (the executor had nothing else to run), "full", "window", "flush", "overflow" (earlier
 	// fetches were slow), "retry" or "direct".
 	Reasons map[string]uint64 `json:"reasons"`
 	// BatchSize is in keys. Wait, from a batch's first key to its leaving, and

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/fanin-go/fanin/cache"
-	"github.com/fanin-go/fanin/reqscope"
+	"github.com/fanin-go/fanin/internal/scope"
 )
 
 // Transaction holds invalidations until a database transaction commits. It is
@@ -58,7 +58,7 @@ func (t *Transaction) adopt(savepoint *Transaction) {
 func BeginIndependent(ctx context.Context) (context.Context, *Transaction) {
 	t := &Transaction{outer: ctx, held: map[*Group][]cache.Target{}}
 	t.parent, _ = ctx.Value(transactionKey{}).(*Transaction)
-	inner, closeScope := reqscope.OpenNew(reqscope.With(ctx, reqscope.InTransaction))
+	inner, closeScope := scope.Open(ctx, scope.InTransaction)
 	t.closeScope = closeScope
 	return context.WithValue(inner, transactionKey{}, t), t
 }
@@ -92,9 +92,7 @@ func (t *Transaction) send(ctx context.Context, due map[*Group][]cache.Target) e
 		errs = append(errs, g.invalidateNow(ctx, targets))
 	}
 	// Triggers may invalidate in place of the program, and they reach no memo.
-	for scope := range reqscope.Enclosing(t.outer) {
-		scope.Reset()
-	}
+	scope.Forget(t.outer)
 	return errors.Join(errs...)
 }
 

@@ -4,9 +4,11 @@
 package middleware
 
 import (
+	"context"
 	"net/http"
 	"strings"
 
+	"github.com/fanin-go/fanin/internal/scope"
 	"github.com/fanin-go/fanin/loaders"
 	"github.com/fanin-go/fanin/reqscope"
 )
@@ -30,7 +32,7 @@ func Scope(group *loaders.Group) func(http.Handler) http.Handler {
 			switch {
 			// Other upgrades do not count: some clients offer h2c with every request.
 			case mentions(r.Header["Upgrade"], "websocket"), events && !others:
-				open = reqscope.OpenStream
+				open = openStream
 			case events:
 				serveUndecided(next, w, r)
 				return
@@ -40,6 +42,10 @@ func Scope(group *loaders.Group) func(http.Handler) http.Handler {
 			next.ServeHTTP(w, r.WithContext(ctx))
 		})
 	}
+}
+
+func openStream(ctx context.Context) (context.Context, func()) {
+	return scope.Open(ctx, scope.Streaming)
 }
 
 const eventStream = "text/event-stream"

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fanin-go/fanin/internal/scope"
 	"github.com/fanin-go/fanin/loaders"
 	"github.com/fanin-go/fanin/loaders/loadertest"
 	"github.com/fanin-go/fanin/middleware"
@@ -31,9 +32,8 @@ func scoped(group *loaders.Group, fn func(context.Context)) http.Handler {
 	return middleware.Scope(group)(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { fn(r.Context()) }))
 }
 
-func scopeOf(ctx context.Context) *reqscope.Scope {
-	scope, _ := reqscope.From(ctx)
-	return scope
+func scopeOf(ctx context.Context) *scope.Scope {
+	return scope.From(ctx).Scope
 }
 
 func panicOf(fn func()) (cause string) {
@@ -56,7 +56,7 @@ func TestScopeLastsForTheHandlerEvenIfItPanics(t *testing.T) {
 func TestNestedScopeIsReusedAndLeftOpen(t *testing.T) {
 	outer, done := reqscope.Open(t.Context())
 	defer done()
-	var inner *reqscope.Scope
+	var inner *scope.Scope
 	get(outer, scoped(loadertest.NewGroup(t, loaders.Config{}), func(ctx context.Context) { inner = scopeOf(ctx) }))
 	if inner == nil || inner != scopeOf(outer) {
 		t.Errorf("inner scope %p, outer %p", inner, scopeOf(outer))

@@ -20,7 +20,7 @@ const undecidedFor = time.Second
 func serveUndecided(next http.Handler, w http.ResponseWriter, r *http.Request) {
 	ctx := &undecided{Context: r.Context()}
 	var closeStream func()
-	ctx.stream, closeStream = reqscope.OpenStream(r.Context())
+	ctx.stream, closeStream = openStream(r.Context())
 	defer closeStream()
 	ctx.request, ctx.closeRequest = reqscope.OpenNew(r.Context())
 	defer ctx.closeRequest()
@@ -45,7 +45,7 @@ func (u *undecided) Value(key any) any {
 
 func (u *undecided) startStreaming() {
 	u.streaming.Store(true)
-	u.closeRequest() // a context from reqscope.With or Enable still points to it
+	u.closeRequest() // a context from reqscope.Disable or Enable still points to it
 }
 
 // streamWatcher notices the start of a stream. It has the optional methods

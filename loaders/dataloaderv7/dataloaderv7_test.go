@@ -16,6 +16,7 @@ import (
 
 	"github.com/graph-gophers/dataloader/v7"
 
+	"github.com/fanin-go/fanin/internal/scope"
 	"github.com/fanin-go/fanin/loaders"
 	"github.com/fanin-go/fanin/loaders/dataloaderv7"
 	"github.com/fanin-go/fanin/reqscope"
@@ -32,14 +33,14 @@ func declare(t *testing.T, source loaders.Source[int, string], options loaders.O
 	return loaders.New(group, "user", source, options)
 }
 
-func scope(t *testing.T) context.Context {
+func newScope(t *testing.T) context.Context {
 	ctx, done := reqscope.Open(t.Context())
 	t.Cleanup(done)
 	return ctx
 }
 
 func bridge(t *testing.T, fetch dataloader.BatchFunc[int, string]) (context.Context, dataloader.Interface[int, string]) {
-	ctx := scope(t)
+	ctx := newScope(t)
 	return ctx, dataloaderv7.For(ctx, declare(t, dataloaderv7.Source(fetch), loaders.Options{}))
 }
 
@@ -104,7 +105,7 @@ func TestOneRequestsBadKeyDoesNotFailAnother(t *testing.T) {
 			}
 			return all
 		}), loaders.Options{Share: loaders.Public, Window: time.Second})
-		first, second := scope(t), scope(t)
+		first, second := newScope(t), newScope(t)
 		bad, good := dataloaderv7.For(first, users).Load(first, -1), dataloaderv7.For(second, users).Load(second, 1)
 		expect(t, bad, "", loaders.ErrBadKey)
 		expect(t, good, "row", nil)
@@ -141,7 +142,7 @@ func TestAThunkReturnsWhenItsContextEnds(t *testing.T) {
 }
 
 func TestAKeyClearedWhileQueuedIsFetchedOnce(t *testing.T) {
-	ctx := scope(t)
+	ctx := newScope(t)
 	loader := dataloaderv7.For(ctx, declare(t, dataloaderv7.Source(func(_ context.Context, keys []int) results {
 		return slices.Repeat(results{{Data: fmt.Sprint(keys)}}, len(keys))
 	}), loaders.Options{Window: time.Hour}))
@@ -173,16 +174,16 @@ func TestClearingReachesInnerScopes(t *testing.T) {
 
 func TestAHandleLetsGoOfClosedScopes(t *testing.T) {
 	outer, loader := bridge(t, counting(nil))
-	var scopes []weak.Pointer[reqscope.Scope]
+	var scopes []weak.Pointer[scope.Scope]
 	for range 100 {
 		inner, done := reqscope.OpenNew(outer)
 		loader.Prime(inner, 1, "primed")
-		opened, _ := reqscope.From(inner)
+		opened := scope.From(inner).Scope
 		scopes = append(scopes, weak.Make(opened))
 		done()
 	}
 	runtime.GC()
-	if kept := len(slices.DeleteFunc(scopes, func(p weak.Pointer[reqscope.Scope]) bool { return p.Value() == nil })); kept > 5 {
+	if kept := len(slices.DeleteFunc(scopes, func(p weak.Pointer[scope.Scope]) bool { return p.Value() == nil })); kept > 5 {
 		t.Errorf("%d scopes are still held", kept)
 	}
 	runtime.KeepAlive(loader)
@@ -205,7 +206,7 @@ func (w waitingTracer) TraceBatch(ctx context.Context, _ []int) (context.Context
 }
 
 func TestATracerSeesResultsAndDoesNotSplitTheBatch(t *testing.T) {
-	ctx, tracer := scope(t), waitingTracer{seen: make(chan string, 10)}
+	ctx, tracer := newScope(t), waitingTracer{seen: make(chan string, 10)}
 	traced := dataloaderv7.WithTracer(tracer)
 	users := declare(t, dataloaderv7.Source(func(ctx context.Context, _ []int) results {
 		return results{{Data: fmt.Sprint(ctx.Value(spanKey{}), " ")}, nil}

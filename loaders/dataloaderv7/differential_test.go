@@ -160,7 +160,7 @@ func compare(t *testing.T, options loaders.Options, seed uint64) {
 	}
 	want.play(t.Context(), dataloader.NewBatchedLoader(want.fetch, dataloader.WithWait[int, string](time.Hour), dataloader.WithTracer(theirs)), seed)
 
-	ctx, traced := scope(t), dataloaderv7.WithTracer(ours)
+	ctx, traced := newScope(t), dataloaderv7.WithTracer(ours)
 	got.play(ctx, dataloaderv7.For(ctx, declare(t, dataloaderv7.Source(got.fetch, traced), options), traced), seed)
 
 	for i := range want.steps {

@@ -8,8 +8,8 @@ import (
 
 	"github.com/graph-gophers/dataloader/v7"
 
+	"github.com/fanin-go/fanin/internal/scope"
 	"github.com/fanin-go/fanin/loaders"
-	"github.com/fanin-go/fanin/reqscope"
 )
 
 // For returns loader as a [dataloader.Interface] for the scope of ctx. Call it
@@ -18,19 +18,19 @@ import (
 // Each call uses the scope of its own context, such as a mutation's, or that of
 // ctx if it has none. Clear, ClearAll and Flush reach all of these scopes.
 func For[K comparable, V any](ctx context.Context, loader *loaders.Loader[K, V], options ...Option[K, V]) dataloader.Interface[K, V] {
-	scope, _ := reqscope.From(ctx)
-	return &handle[K, V]{loader: loader, tracer: tracerOf(options), ctx: ctx, scope: scope}
+	in := scope.From(ctx).Scope
+	return &handle[K, V]{loader: loader, tracer: tracerOf(options), ctx: ctx, scope: in}
 }
 
 type handle[K comparable, V any] struct {
 	loader *loaders.Loader[K, V]
 	tracer dataloader.Tracer[K, V] // or nil
 	ctx    context.Context
-	scope  *reqscope.Scope // of ctx, or nil
+	scope  *scope.Scope // of ctx, or nil
 
 	mu sync.Mutex // guards others and sweepAt
 	// others has a context for each further scope that the handle was used in.
-	others  map[*reqscope.Scope]context.Context
+	others  map[*scope.Scope]context.Context
 	sweepAt int
 }
 
@@ -89,27 +89,27 @@ func (h *handle[K, V]) Flush() { h.inEachScope(h.loader.Flush) }
 
 // scoped returns the context to call the loader with, and notes its scope.
 func (h *handle[K, V]) scoped(ctx context.Context) context.Context {
-	switch scope, _ := reqscope.From(ctx); scope {
+	switch in := scope.From(ctx).Scope; in {
 	case h.scope:
 	case nil:
 		return borrowed{Context: ctx, lender: h.ctx}
 	default:
-		h.note(ctx, scope)
+		h.note(ctx, in)
 	}
 	return ctx
 }
 
-func (h *handle[K, V]) note(ctx context.Context, scope *reqscope.Scope) {
+func (h *handle[K, V]) note(ctx context.Context, in *scope.Scope) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.others == nil {
-		h.others = map[*reqscope.Scope]context.Context{}
+		h.others = map[*scope.Scope]context.Context{}
 	}
-	h.others[scope] = ctx
+	h.others[in] = ctx
 	// A websocket's handle meets a scope per event, and must not keep them all.
 	if len(h.others) > h.sweepAt {
-		maps.DeleteFunc(h.others, func(_ *reqscope.Scope, ctx context.Context) bool {
-			open, _ := reqscope.From(ctx)
+		maps.DeleteFunc(h.others, func(_ *scope.Scope, ctx context.Context) bool {
+			open := scope.From(ctx).Scope
 			return open == nil
 		})
 		h.sweepAt = 2 * len(h.others)

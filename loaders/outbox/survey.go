@@ -70,8 +70,8 @@ func (r *relay) register(ctx context.Context) error {
 
 func (r *relay) partitionedKinds() []string {
 	var kinds []string
-	for _, loader := range r.group.Stats().Loaders {
-		if loader.Sharing == "partitioned" {
+	for _, loader := range r.group.Loaders() {
+		if loader.Share.Partitioned() {
 			kinds = append(kinds, loader.Kind)
 		}
 	}

@@ -116,9 +116,9 @@ func (f *File) learnLoaders() bool {
 	if group == nil {
 		return false
 	}
-	declared := group.Stats().Loaders
+	declared := group.Loaders()
 	for _, loader := range declared {
-		f.sharing.Store(loader.Name, loader.Sharing)
+		f.sharing.Store(loader.Name, loader.Share.String())
 	}
 	return len(declared) > 0
 }

@@ -1,0 +1,181 @@
+package layers
+
+import (
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/fanin-go/fanin/cache"
+	"github.com/fanin-go/fanin/internal/batcher"
+	"github.com/fanin-go/fanin/internal/coherence"
+)
+
+// lane has the flights and queues of one partition.
+type lane[K comparable, V any] struct {
+	*Layers[K, V]
+	partition         string
+	toRedis, toSource batcher.Queue[K, Item[V]]
+
+	mu sync.Mutex // guards flights and their lists; taken before a queue's lock
+	// flights has each key's newest flight, which lists those that it displaced.
+	flights map[K]*flight[K, V]
+}
+
+// flight is one execution for one key, which scopes can share while its hold is valid.
+type flight[K comparable, V any] struct {
+	lane  *lane[K, V]
+	key   K
+	route Route
+	alone *batcher.Alone[Item[V]]
+	hold  coherence.Hold // taken before any read
+	began time.Duration
+
+	// These belong to the goroutine that runs the flight's batch.
+	token   cache.Token
+	fenced  time.Duration
+	slot    int32
+	noWrite bool
+
+	// The lane's lock guards these.
+	retired   bool
+	followers int32
+	ticket    batcher.Ticket[K, Item[V]]
+	older     *flight[K, V]
+}
+
+// Load joins a key's flight or leads one, and returns its ticket. If a flight has
+// just put the value in the process layer, it returns that and no ticket.
+func (l *Layers[K, V]) Load(c *batcher.Caller, partition string, route Route, load batcher.Load[K, Item[V]]) (item Item[V], t batcher.Ticket[K, Item[V]]) {
+	ln := l.lane(partition)
+	if !route.Layered() && !route.shadow {
+		return item, ln.toSource.Add(c, load)
+	}
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	older, shared := ln.flights[load.Key], route.Layered() && !load.Solo
+	if older != nil && shared && older.hold.Valid() {
+		joined, overdue := older.ticket.Join(c)
+		if joined {
+			older.followers++
+			l.Counters.Coalesced.Add(1)
+			return item, older.ticket
+		}
+		load.Overdue = max(load.Overdue, overdue)
+	}
+	if item, ok := l.Get(partition, load.Key, route); ok {
+		return item, t
+	}
+
+	f := &flight[K, V]{lane: ln, key: load.Key, route: route, alone: load.Alone, began: l.Keeper.Crew.Now()}
+	f.hold = l.Keeper.Holds.Take(l.kind, partition, l.Keys.AppendID(make([]byte, 0, 64), &f.key))
+	if shared {
+		f.older, ln.flights[f.key] = older, f
+	}
+	queue := &ln.toSource
+	if load.Rider = f; route.Redis {
+		queue, load.Alone = &ln.toRedis, nil
+	}
+	f.ticket = queue.Add(c, load)
+	return item, f.ticket
+}
+
+// Drop implements [batcher.Rider].
+func (f *flight[K, V]) Drop() { f.lane.retire([]*flight[K, V]{f}) }
+
+// retire ends flights: nobody can join them any more.
+func (ln *lane[K, V]) retire(flights []*flight[K, V]) {
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	for _, f := range flights {
+		if f.retired {
+			continue
+		}
+		f.retired = true
+		ln.Keeper.Holds.Release(f.hold)
+		switch newer := ln.flights[f.key]; {
+		case newer != f:
+			for ; newer != nil; newer = newer.older {
+				if newer.older == f {
+					newer.older = f.older
+				}
+			}
+		case f.older == nil:
+			delete(ln.flights, f.key)
+		default:
+			ln.flights[f.key] = f.older
+		}
+	}
+}
+
+func (l *Layers[K, V]) newLane(partition string) *lane[K, V] {
+	ln := &lane[K, V]{Layers: l, partition: partition, flights: map[K]*flight[K, V]{}}
+	ln.toRedis = batcher.Queue[K, Item[V]]{Batcher: &l.redis, Runner: redisStep[K, V]{ln}, Shared: true}
+	ln.toSource = batcher.Queue[K, Item[V]]{Batcher: l.Batcher, Runner: sourceStep[K, V]{ln}, Shared: true}
+	return ln
+}
+
+// idleLanes is how many lanes may be made between two sweeps, at least.
+const idleLanes = 2048
+
+func (l *Layers[K, V]) lane(partition string) *lane[K, V] {
+	if partition == "" {
+		return l.public
+	}
+	ln, ok := l.lanes.Load(partition)
+	if !ok {
+		if l.untilSweep.Add(-1) == -idleLanes {
+			l.sweep()
+		}
+		partition := strings.Clone(partition)
+		ln, _ = l.lanes.LoadOrStore(partition, l.newLane(partition))
+	}
+	return ln.(*lane[K, V])
+}
+
+// sweep drops the idle lanes. One that gets a load meanwhile still answers it.
+func (l *Layers[K, V]) sweep() {
+	busy := int64(0)
+	for partition, ln := range l.lanes.Range {
+		if ln := ln.(*lane[K, V]); ln.toRedis.Idle() && ln.toSource.Idle() && ln.count(&Flights{}) {
+			l.lanes.Delete(partition)
+		} else {
+			busy++
+		}
+	}
+	l.untilSweep.Store(busy)
+}
+
+// Flush lets a partition's waiting batches leave.
+func (l *Layers[K, V]) Flush(partition string) {
+	ln := l.lane(partition)
+	ln.toRedis.Flush()
+	ln.toSource.Flush()
+}
+
+// Flights sums up those that have not answered yet.
+type Flights struct {
+	Leaders, Followers int
+	Oldest             time.Duration
+}
+
+// CountFlights adds the loader's flights to sum.
+func (l *Layers[K, V]) CountFlights(sum *Flights) {
+	l.public.count(sum)
+	for _, ln := range l.lanes.Range {
+		ln.(*lane[K, V]).count(sum)
+	}
+}
+
+func (ln *lane[K, V]) count(sum *Flights) (none bool) {
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	now := ln.Keeper.Crew.Now()
+	for _, f := range ln.flights {
+		for ; f != nil; f = f.older {
+			if _, answered := f.ticket.Follow(); !answered {
+				*sum = Flights{sum.Leaders + 1, sum.Followers + int(f.followers), max(sum.Oldest, now-f.began)}
+			}
+		}
+	}
+	return len(ln.flights) == 0
+}

@@ -1,0 +1,116 @@
+// Package scope is what a context tells a load: its scope, the steps that it
+// must skip, and who sends its batches. Package reqscope is its public face.
+package scope
+
+import (
+	"context"
+	"iter"
+	"sync/atomic"
+)
+
+// Scope is one request, job, operation or event.
+type Scope struct {
+	closed atomic.Bool
+	states atomic.Pointer[Link]
+	// root is the context that Open returned. It lives here so that opening a
+	// scope is one allocation.
+	root Context
+}
+
+// Mode says which steps a load must skip. It is a set of bits.
+type Mode uint8
+
+// The bits of a [Mode].
+const (
+	// Disabled loads use no memo, cache or flight. They are still batched.
+	Disabled Mode = 1 << iota
+	// Current loads must see writes that may not be invalidated yet. They use
+	// the memo, but no shared layer or flight.
+	Current
+	// InTransaction loads are as if disabled, and batch only with each other.
+	InTransaction
+	// InFetch loads call their source directly.
+	InFetch
+	// Streaming loads are as if disabled. A new scope does not inherit the bit.
+	Streaming
+)
+
+// Place is where a context puts its loads.
+type Place struct {
+	Scope  *Scope // nil if there is none, or if it has closed
+	Driver Driver // nil unless the caller dispatches exactly
+	Mode   Mode
+}
+
+// Context holds a whole place, so that a load walks the context's chain once.
+type Context struct {
+	context.Context
+	Place
+}
+
+type contextKey struct{}
+
+// Value implements [context.Context].
+func (c *Context) Value(key any) any {
+	if _, ok := key.(contextKey); ok {
+		return c
+	}
+	return c.Context.Value(key)
+}
+
+// From returns the context's place.
+func From(ctx context.Context) (at Place) {
+	if c, ok := ctx.Value(contextKey{}).(*Context); ok {
+		if at = c.Place; at.Scope != nil && at.Scope.closed.Load() {
+			at.Scope = nil
+		}
+	}
+	return at
+}
+
+// Open opens a new scope, in the context's mode with bits added.
+func Open(ctx context.Context, bits Mode) (scoped context.Context, done func()) {
+	at := From(ctx)
+	s := &Scope{}
+	s.root = Context{ctx, Place{s, at.Driver, at.Mode&^Streaming | bits}}
+	return &s.root, s.close
+}
+
+// With returns a context that has bits added to its mode.
+func With(ctx context.Context, bits Mode) context.Context {
+	at := From(ctx)
+	at.Mode |= bits
+	return &Context{ctx, at}
+}
+
+// Enclosing yields the states of the open scopes around a context. It goes on
+// past scopes that have closed.
+func Enclosing(ctx context.Context) iter.Seq[State] {
+	return func(yield func(State) bool) {
+		for c, ok := ctx.Value(contextKey{}).(*Context); ok; c, ok = c.Context.Value(contextKey{}).(*Context) {
+			if c.Scope == nil || c != &c.Scope.root || c.Scope.closed.Load() {
+				continue
+			}
+			for state := range c.Scope.States() {
+				if !yield(state) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Forget makes the scopes around a context forget what they have loaded.
+func Forget(ctx context.Context) {
+	for state := range Enclosing(ctx) {
+		state.Reset()
+	}
+}
+
+func (s *Scope) close() {
+	if !s.closed.Swap(true) {
+		for state := range s.States() {
+			state.Close()
+		}
+	}
+}
