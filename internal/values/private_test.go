@@ -260,7 +260,7 @@ func TestEqualAndSizeStayOutOfSharedState(t *testing.T) {
 		t.Error("locations are compared wrongly")
 	}
 	descriptor := wrapperspb.Bool(true).ProtoReflect().Descriptor()
-	for _, v := range []any{reflect.TypeFor[row](), t.Context(), dynamicpb.NewMessageType(descriptor)} {
+	for _, v := range []any{reflect.TypeFor[row](), t.Context(), dynamicpb.NewMessageType(descriptor), descriptor, descriptor.Fields(), gofeaturespb.E_Go} {
 		if size := values.Size[any]()(v); size > 16 {
 			t.Errorf("a %T is weighed at %d bytes", v, size)
 		}

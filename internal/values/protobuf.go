@@ -16,8 +16,14 @@ func isMessageState(t reflect.Type) bool {
 
 // isDescriptor matches protobuf's immutable descriptions of types.
 func isDescriptor(t reflect.Type) bool {
-	return t.PkgPath() == protobufModule+"reflect/protoreflect" &&
-		(strings.HasSuffix(t.Name(), "Descriptor") || strings.HasSuffix(t.Name(), "Type"))
+	switch t.PkgPath() {
+	case protobufModule + "reflect/protoreflect":
+		return strings.HasSuffix(t.Name(), "Descriptor") || strings.HasSuffix(t.Name(), "Type")
+	case protobufModule + "internal/impl":
+		return t.Name() == "MessageInfo" || t.Name() == "ExtensionInfo"
+	default:
+		return t.PkgPath() == protobufModule+"internal/filedesc"
+	}
 }
 
 // isMessage matches a generated message, but not a struct that embeds one.

@@ -22,7 +22,7 @@ type sizeWalk[V any] struct {
 // Private fields beside a mutex, and the insides of sync and atomic types, are
 // left out, because reading them could race.
 func Size[V any]() func(v V) int {
-	weigh := compileSize(reflect.TypeFor[V](), newAllocator(), &typeCache[weighFunc]{})
+	weigh := compileSize(reflect.TypeFor[V](), &typeCache[weighFunc]{})
 	if weigh == nil {
 		return func(V) int { return 0 }
 	}
@@ -37,14 +37,27 @@ func Size[V any]() func(v V) int {
 	}
 }
 
+// block estimates what an allocation of n bytes takes: allocators round a small
+// one up a little, and a large one by about an eighth.
+func block(n int) int { return (n+15)/16*16 + n/256*32 }
+
+// table estimates a map of n entries of the given width. A hash table is half
+// empty when it has just grown, and even a small one has room for a few entries.
+func table(n, width int) int {
+	const header, overhead, few, widest = 48, 8, 8, 256
+	if n == 0 {
+		return header
+	}
+	return header + block(max(2*n*(width+overhead), few*min(width+overhead, widest)))
+}
+
 type sizeCompiler struct {
 	started map[reflect.Type]*weighFunc
-	heap    allocator
 	dynamic *typeCache[weighFunc]
 }
 
-func compileSize(t reflect.Type, heap allocator, dynamic *typeCache[weighFunc]) weighFunc {
-	return sizeCompiler{map[reflect.Type]*weighFunc{}, heap, dynamic}.compile(t)
+func compileSize(t reflect.Type, dynamic *typeCache[weighFunc]) weighFunc {
+	return sizeCompiler{map[reflect.Type]*weighFunc{}, dynamic}.compile(t)
 }
 
 func (c sizeCompiler) compile(t reflect.Type) weighFunc {
@@ -62,14 +75,14 @@ func (c sizeCompiler) compile(t reflect.Type) weighFunc {
 	c.started[t] = &known
 	switch t.Kind() {
 	case reflect.String:
-		weigh = func(v reflect.Value, _ visited) int { return c.heap.block(v.Len(), false) }
+		weigh = func(v reflect.Value, _ visited) int { return block(v.Len()) }
 	case reflect.Pointer:
-		own, elem := c.heap.object(t.Elem()), c.compile(t.Elem())
+		own, elem := block(int(t.Elem().Size())), c.compile(t.Elem())
 		weigh = weighReference(t, func(v reflect.Value, seen visited) int { return own + elem.of(v.Elem(), seen) })
 	case reflect.Slice:
-		width, pointers, elems := int(t.Elem().Size()), hasPointers(t.Elem()), weighEach(c.compile(t.Elem()))
+		width, elems := int(t.Elem().Size()), weighEach(c.compile(t.Elem()))
 		weigh = weighReference(t, func(v reflect.Value, seen visited) int {
-			return c.heap.block(v.Cap()*width, pointers) + elems.of(v, seen)
+			return block(v.Cap()*width) + elems.of(v, seen)
 		})
 	case reflect.Array:
 		weigh = weighEach(c.compile(t.Elem()))
@@ -134,9 +147,9 @@ func weighEach(weigh weighFunc) weighFunc {
 }
 
 func (c sizeCompiler) mapping(t reflect.Type) weighFunc {
-	own, weighKey, weighElem := c.heap.mapBytes(t), c.compile(t.Key()), c.compile(t.Elem())
+	entry, weighKey, weighElem := int(t.Key().Size()+t.Elem().Size()), c.compile(t.Key()), c.compile(t.Elem())
 	return weighReference(t, func(v reflect.Value, seen visited) int {
-		size := own(v.Len())
+		size := table(v.Len(), entry)
 		if v.Len() == 0 || weighKey == nil && weighElem == nil {
 			return size
 		}
@@ -175,7 +188,7 @@ func (c sizeCompiler) structure(t reflect.Type) weighFunc {
 
 func (c sizeCompiler) boxed() weighFunc {
 	compile := func(t reflect.Type) weighFunc {
-		box, weigh := c.heap.object(t), compileSize(t, c.heap, c.dynamic)
+		box, weigh := block(int(t.Size())), compileSize(t, c.dynamic)
 		switch t.Kind() {
 		case reflect.Pointer, reflect.Map, reflect.Chan, reflect.Func, reflect.Bool:
 			box = 0 // The interface holds these without an allocation.

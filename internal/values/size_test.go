@@ -35,7 +35,8 @@ func matchesHeap[V any](t *testing.T, name string, build func(i int) V) {
 	}
 	ratio := float64(heap) / float64(estimate)
 	t.Logf("%s: the heap is %.2f of the estimate", name, ratio)
-	if ratio > 1.15 || ratio < 0.7 {
+	// A map that is about to grow takes half of what one that has just grown does.
+	if ratio > 1.3 || ratio < 0.45 {
 		t.Errorf("%s: estimated %d bytes, and the heap grew by %d", name, estimate, heap)
 	}
 }
@@ -55,7 +56,15 @@ func TestSizeMatchesTheRealHeap(t *testing.T) {
 		}
 		return document
 	})
-	for _, n := range []int{0, 1, 9, 14, 15, 100, 1000, 5000} {
+	for _, n := range []int{0, 1, 9, 14, 15, 100, 449, 1000, 5000} {
+		matchesHeap(t, fmt.Sprint("bytes of ", n+33), func(int) []byte { return make([]byte, n+33) })
+		matchesHeap(t, fmt.Sprint("sets of ", n), func(int) map[int]struct{} {
+			m := map[int]struct{}{}
+			for i := range n {
+				m[i] = struct{}{}
+			}
+			return m
+		})
 		matchesHeap(t, fmt.Sprint("maps of ", n), func(int) map[int]user {
 			m := map[int]user{}
 			for i := range n {

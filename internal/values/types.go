@@ -31,7 +31,7 @@ func timeAt(v reflect.Value) *time.Time {
 func interned(t reflect.Type) bool {
 	if t.Kind() == reflect.Pointer {
 		to := t.Elem()
-		return t == locationType || t == rtypeType || to.Size() == 0 || isContext(to)
+		return t == locationType || t == rtypeType || to.Size() == 0 || isContext(to) || isDescriptor(to)
 	}
 	return t.PkgPath() == "unique" || t.PkgPath() == "weak" || isContext(t) || isMessageState(t) || isDescriptor(t)
 }
@@ -79,6 +79,13 @@ func children(t reflect.Type) []reflect.Type {
 	default:
 		return nil
 	}
+}
+
+func hasPointers(t reflect.Type) bool {
+	if t.Kind() == reflect.Struct || t.Kind() == reflect.Array {
+		return slices.ContainsFunc(children(t), hasPointers)
+	}
+	return t.Kind() > reflect.Complex128
 }
 
 // reaches reports whether visit finds t, or a type that it descends to from t.
