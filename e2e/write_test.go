@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,17 +15,21 @@ import (
 
 	"github.com/99designs/gqlgen/client"
 
+	"github.com/fanin-go/fanin/example-server/data"
 	"github.com/fanin-go/fanin/internal/servers/servertest"
 	"github.com/fanin-go/fanin/loaders"
+	"github.com/fanin-go/fanin/loaders/outbox"
 )
 
-// untriggered turns the outbox's triggers off, so that only the service's own
-// invalidations can make a test pass.
+// untriggered retires a table's outbox rules, so that only the service's own
+// invalidations can make a test pass. Triggers that were merely disabled would
+// make the relay invalidate their kinds.
 func (d *deployment) untriggered(table string) {
-	d.exec("alter table fanin_example." + table + " disable trigger user")
-	d.t.Cleanup(func() {
-		must(d.db.Exec(context.Background(), "alter table fanin_example."+table+" enable trigger user"))
-	})
+	config := data.Invalidations()
+	config.Rules = slices.DeleteFunc(config.Rules, func(rule outbox.Rule) bool { return rule.Table != table })
+	box := must(outbox.New(config))
+	d.exec(box.DropSQL())
+	d.t.Cleanup(func() { must(0, box.Apply(context.Background(), d.db)) })
 }
 
 func TestAReadAfterAWriteOnAnotherInstanceIsNeverStale(t *testing.T) {
