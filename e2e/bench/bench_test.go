@@ -48,6 +48,18 @@ func TestAnswersAreChecked(t *testing.T) {
 		}
 	})
 
+	t.Run("an open loop sends by the clock", func(t *testing.T) {
+		result, err := run(t, "cpu/private/uncached-narrow", "")
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, e := range result.Entries {
+			if s := e.Samples[0]; s.Ops != 8 || s.Figure <= 0 {
+				t.Errorf("%s: %d requests of %v s of CPU each, want the 8 that fall due in 40 ms", e.Name, s.Ops, s.Figure)
+			}
+		}
+	})
+
 	for _, user := range l.data.users[1:] {
 		user.Name += " as Postgres does not have it"
 	}

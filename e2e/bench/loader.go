@@ -22,6 +22,8 @@ type loader[K comparable, V any] interface {
 type binding[K comparable, V any] struct {
 	// open returns the loader for a request.
 	open func(context.Context) loader[K, V]
+	// direct reads a list without the loader's timer. It is nil if there is none.
+	direct func(context.Context, []K) ([]V, error)
 	// invalidate is nil if there is no cache.
 	invalidate func(context.Context, K) error
 }
@@ -47,6 +49,9 @@ func bind[K comparable, V any](s *stack, t table[K, V]) binding[K, V] {
 			fetch = cache.fetchHalf
 		}
 	}
+	if s.perRequest() {
+		b.direct = perList[K, V]{fetch: fetch}.list
+	}
 	switch s.library {
 	case viaDataloadgen:
 		wait := dataloadgen.WithWait(s.wait)
@@ -68,7 +73,10 @@ func bindFanin[K comparable, V any](s *stack, t table[K, V]) binding[K, V] {
 		source = dataloaderv7.Source(batchFunc(t.fetch))
 	}
 	l := loaders.New(s.group, t.name, source, s.options())
-	b := binding[K, V]{always[K, V](native[K, V]{l}), func(ctx context.Context, key K) error { return l.Invalidate(ctx, key) }}
+	b := binding[K, V]{
+		open:       always[K, V](native[K, V]{l}),
+		invalidate: func(ctx context.Context, key K) error { return l.Invalidate(ctx, key) },
+	}
 	switch s.library {
 	case viaBridge:
 		b.open = func(ctx context.Context) loader[K, V] { return thunks[K, V]{dataloaderv7.For(ctx, l)} }
@@ -150,6 +158,10 @@ func (l perList[K, V]) LoadAll(ctx context.Context, keys []K) ([]V, error) {
 	if len(keys) == 1 {
 		return l.perKey.LoadAll(ctx, keys)
 	}
+	return l.list(ctx, keys)
+}
+
+func (l perList[K, V]) list(ctx context.Context, keys []K) ([]V, error) {
 	found, err := l.fetch(ctx, keys)
 	return mapped(keys, func(key K) V { return found[key] }), err
 }

@@ -25,7 +25,8 @@ func coreWorkloads() []workload {
 	return []workload{
 		{name: "core/lookups", title: "200 goroutines look up one random user each", contenders: lookups(1),
 			targets: targets(measure.TimeWithin(1.3, handWritten))},
-		{name: "core/lookups-sustained", title: "Eight clients repeat those 200 look-ups", contenders: lookups(8), metric: measure.Throughput},
+		{name: "core/lookups-sustained", title: "Eight clients repeat those 200 look-ups", contenders: lookups(8), metric: measure.Throughput,
+			targets: targets(measure.Faster(1, measure.Usual))},
 		{name: "core/redis", title: "200 keys from Redis", contenders: redisReads,
 			targets: targets(measure.Faster(1, mgetAndJSON))},
 		{name: "core/memo-hit", title: "A memo hit. Peers find their loader in the context", contenders: memoHits, metric: measure.Cost,

@@ -23,11 +23,12 @@ import (
 
 // settings are the command's flags.
 type settings struct {
-	run, only                     regexp.Regexp
-	rounds                        int
-	time                          time.Duration
-	cpuProfile, memProfile, chart string
-	verbose, list                 bool
+	run, only                            regexp.Regexp
+	rounds                               int
+	time                                 time.Duration
+	cpuProfile, memProfile, mutexProfile string
+	chart                                string
+	verbose, list                        bool
 }
 
 func main() {
@@ -39,9 +40,10 @@ func main() {
 	flag.TextVar(&s.run, "run", all, "measure the workloads that match this `regexp`")
 	flag.TextVar(&s.only, "only", all, "measure the contenders whose name or role matches this `regexp`")
 	flag.IntVar(&s.rounds, "rounds", 5, "measured rounds")
-	flag.DurationVar(&s.time, "time", 250*time.Millisecond, "one contender's round; twice this for throughput")
+	flag.DurationVar(&s.time, "time", 250*time.Millisecond, "one contender's round; twice this for throughput, and four times for CPU")
 	flag.StringVar(&s.cpuProfile, "cpuprofile", "", "write a CPU profile of fanin's rounds to this `file`")
 	flag.StringVar(&s.memProfile, "memprofile", "", "write an allocation profile of fanin's rounds to this `file`")
+	flag.StringVar(&s.mutexProfile, "mutexprofile", "", "write a profile of the lock contention in fanin's rounds to this `file`")
 	flag.StringVar(&s.chart, "chart", "", "write an SVG chart of the feed/ workloads to this `file`")
 	flag.BoolVar(&s.verbose, "v", false, "show why fanin's batches left, their mean size and their mean wait")
 	flag.BoolVar(&s.list, "list", false, "list the workloads and exit")
@@ -74,7 +76,7 @@ func (s *settings) execute(ctx context.Context, out, progress io.Writer) error {
 		return nil
 	}
 
-	profiler := measure.NewProfiler(s.cpuProfile, s.memProfile)
+	profiler := measure.NewProfiler(s.cpuProfile, s.memProfile, s.mutexProfile)
 	fmt.Fprintln(progress, "starting Postgres and Redis")
 	l, err := startLab(ctx)
 	if err != nil {
@@ -134,8 +136,11 @@ func (s *settings) measure(ctx context.Context, l *lab, w workload, contest meas
 		return nil, err
 	}
 	contest.Metric, contest.Rounds, contest.Time, contest.Meter = w.metric, s.rounds, s.time, r.meter.start
-	if w.metric == measure.Throughput {
+	switch w.metric {
+	case measure.Throughput:
 		contest.Time *= 2 // a round must outlast the queue of its clients
+	case measure.ProcessCPU:
+		contest.Time *= 4 // its requests are few
 	}
 	return contest.Run(ctx, contenders)
 }

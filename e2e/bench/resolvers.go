@@ -13,7 +13,11 @@ import (
 // resolvers resolves every type's fields, one parent at a time.
 type resolvers struct{ *service }
 
+// Posts is one call with nothing to wait for, so a peer pays no timer for it.
 func (r resolvers) Posts(ctx context.Context, after, first int64) ([]*schema.Post, error) {
+	if r.posts.direct != nil {
+		return r.posts.direct(ctx, sequence(after, first))
+	}
 	return r.loaders(ctx).posts.LoadAll(ctx, sequence(after, first))
 }
 

@@ -26,7 +26,6 @@ func scaleWorkloads() []workload {
 		subject.Role = measure.Subject
 		return workload{
 			name: "scale/" + name, title: title,
-			metric:  measure.Throughput, // a median would leave out the collections of the small size only
 			targets: []measure.Target{measure.TimeWithin(12, tenth), measure.BytesWithin(12, tenth)},
 			contenders: func(*rig) ([]measure.Contender, error) {
 				return []measure.Contender{subject, reference(tenth, runner(size/10))}, nil

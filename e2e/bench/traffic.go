@@ -25,6 +25,8 @@ type traffic struct {
 	page    page // default: feedPage
 	n       int64
 	clients int
+	// rate, if set, is the requests a second of an open loop.
+	rate    int
 	caching caching
 	// zipf skews the draws, and writes is the share of them that are mutations.
 	zipf    bool
@@ -116,7 +118,7 @@ func (t traffic) contenders(r *rig) ([]measure.Contender, error) {
 			if err == nil && s.isFanin() {
 				err = play.warm(addr) // a read of Redis that timed out has filled nothing
 			}
-			return play.runner(addr, t.clients), err
+			return play.runner(addr, t.clients, t.rate), err
 		})
 	}), nil
 }
@@ -127,9 +129,9 @@ func (s *script) warm(addr string) error {
 	return cmp.Or(err, s.check(outcome))
 }
 
-func (s *script) runner(addr string, clients int) measure.Runner {
+func (s *script) runner(addr string, clients, rate int) measure.Runner {
 	return measure.Runner{Run: func(round int, d time.Duration) (measure.Run, error) {
-		outcome, err := s.driver.Run(drive.Job{Addr: addr, Clients: clients, End: draws, Skip: round * roundStride, Time: d})
+		outcome, err := s.driver.Run(drive.Job{Addr: addr, Clients: clients, Rate: rate, End: draws, Skip: round * roundStride, Time: d})
 		return measure.Run{
 			Ops: len(outcome.Requests), Elapsed: outcome.Elapsed, Latencies: outcome.Latencies,
 			Check: func() error { return s.check(outcome) },

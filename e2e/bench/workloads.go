@@ -21,7 +21,8 @@ type workload struct {
 func (w workload) charted() bool { return strings.HasPrefix(w.name, "feed/") }
 
 func workloads() []workload {
-	return slices.Concat(feedWorkloads(), coreWorkloads(), scaleWorkloads(), untunedWorkloads(), untunedKeyWorkloads())
+	return slices.Concat(feedWorkloads(), privateWorkloads(), cpuWorkloads(), coreWorkloads(), missWorkloads(),
+		scaleWorkloads(), untunedWorkloads(), untunedKeyWorkloads())
 }
 
 // The sizes of a page, and the number of concurrent clients.
@@ -30,16 +31,20 @@ const (
 	crowd        = 64
 )
 
-// metricFor gives latency for one client, and throughput for several.
-func metricFor(clients int) measure.Metric {
-	if clients > 1 {
+// metric gives CPU at a fixed rate, throughput for several clients, and latency for one.
+func (t traffic) metric() measure.Metric {
+	switch {
+	case t.rate > 0:
+		return measure.ProcessCPU
+	case t.clients > 1:
 		return measure.Throughput
+	default:
+		return measure.Latency
 	}
-	return measure.Latency
 }
 
 func (t traffic) workload(name, title string, c conditions, targets ...measure.Target) workload {
-	return workload{name, title, metricFor(t.clients), targets, c, t.contenders}
+	return workload{name, title, t.metric(), targets, c, t.contenders}
 }
 
 // label describes the traffic's shape, as a name and as a title.
@@ -48,6 +53,9 @@ func (t traffic) label() (name, title string) {
 	width := map[int64]string{narrow: "narrow", wide: "wide"}[t.n]
 	if width == "" {
 		width = "long"
+	}
+	if t.rate > 0 {
+		return layers + "-" + width, fmt.Sprintf("%s, %s, %d requests a second", layers, width, t.rate)
 	}
 	title = fmt.Sprintf("%s, %s, %d client", layers, width, t.clients)
 	if t.clients > 1 {
@@ -74,6 +82,29 @@ func feedWorkloads() []workload {
 		feed(warm, narrow, crowd, measure.Faster(0.9, measure.Floor)),
 		feed(warm, wide, crowd, measure.Faster(0.9, measure.Floor)),
 	}
+}
+
+// privateWorkloads swap dataloadgen for the default loader, with the cores full.
+func privateWorkloads() []workload {
+	return mapped([]int64{narrow, wide}, func(n int64) workload {
+		t := traffic{private: true, n: n, clients: crowd}
+		name, title := t.label()
+		return t.workload("private/"+name, "Private loaders: "+title, conditions{}, measure.Faster(1.1, measure.Usual))
+	})
+}
+
+// cpuWorkloads leave the server mostly idle, where waiting and waking cost most.
+func cpuWorkloads() (all []workload) {
+	for _, t := range []traffic{{private: true}, {caching: uncached}, {caching: warm}} {
+		sharing := map[bool]string{true: "private", false: "shared"}[t.private]
+		for _, n := range []int64{narrow, wide} {
+			t.n, t.clients, t.rate = n, 8, 200
+			name, title := t.label()
+			all = append(all, t.workload("cpu/"+sharing+"/"+name, "The server's CPU for a request, with "+sharing+" loaders: "+title,
+				conditions{}, measure.TimeWithin(1.2, measure.Usual)))
+		}
+	}
+	return all
 }
 
 // untunedWorkloads vary what dispatch was not tuned on. Each case runs in each
@@ -118,7 +149,7 @@ func untunedWorkloads() []workload {
 	add("zipf-1", "Zipf keys and 1% writes", traffic{zipf: true, writes: 0.01}, conditions{}, warmCrowded)
 	add("zipf-10", "Zipf keys and 10% writes", traffic{zipf: true, writes: 0.1}, conditions{}, warmCrowded)
 	add("partitions", "1,000 partitions", traffic{tenants: true}, conditions{}, crowded, warmCrowded)
-	add("private", "Private loaders, which share no batch between requests", traffic{private: true}, conditions{}, alone, crowded)
+	add("private", "Private loaders, which share no batch between requests", traffic{private: true}, conditions{}, alone)
 	add("rest", "A plain handler with one goroutine for each id", traffic{page: restPage}, conditions{}, alone, shape{uncached, wide, crowd})
 	add("bridge", "Through the dataloader v7 bridge", traffic{approaches: through(viaBridge)}, conditions{}, alone, crowded)
 	add("get-or-load", "GetOrLoad at every call site", traffic{approaches: through(viaGetOrLoad)}, conditions{}, shape{uncached, narrow, 1}, warmAlone)

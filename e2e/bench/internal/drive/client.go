@@ -48,6 +48,14 @@ func (j Job) run(requests [][]byte) (Outcome, error) {
 					return nil
 				}
 				index, sent := j.Start+(j.Skip+turn)%(j.End-j.Start), time.Now()
+				if j.Rate > 0 {
+					due := time.Duration(turn) * time.Second / time.Duration(j.Rate)
+					if j.Time > 0 && due >= j.Time {
+						return nil
+					}
+					sent = began.Add(due)
+					time.Sleep(time.Until(sent))
+				}
 				hash, err := c.exchange(requests[index])
 				if err != nil {
 					return err
@@ -58,7 +66,7 @@ func (j Job) run(requests [][]byte) (Outcome, error) {
 				outcome.Latencies = append(outcome.Latencies, latency)
 				outcome.Hashes = append(outcome.Hashes, hash)
 				mu.Unlock()
-				if j.Time > 0 && time.Since(began) >= j.Time {
+				if j.Rate == 0 && j.Time > 0 && time.Since(began) >= j.Time {
 					return nil
 				}
 			}

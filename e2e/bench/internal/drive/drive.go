@@ -20,6 +20,9 @@ const childVariable = "FANIN_BENCH_DRIVER"
 type Job struct {
 	Addr    string
 	Clients int
+	// Rate, if set, opens the loop: that many requests fall due each second, however
+	// slow the answers are, and a latency starts when its request was due.
+	Rate int
 	// The job takes the requests from Start to End in turn, skipping Skip. It stops
 	// after Time, or with no Time when it has sent each once.
 	Start, End, Skip int

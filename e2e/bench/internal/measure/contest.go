@@ -8,6 +8,7 @@ import (
 	"io"
 	"runtime"
 	"slices"
+	"syscall"
 	"time"
 )
 
@@ -149,12 +150,15 @@ func (c Contest) sample(ctx context.Context, entry *Entry, round int, d time.Dur
 	var (
 		run    Run
 		sample Sample
+		cpu    time.Duration
 	)
 	stopMeter := c.Meter()
 	err := profiler.during(func() (err error) {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
+		cpu = processCPU()
 		run, err = entry.runner.Run(round, d)
+		cpu = processCPU() - cpu
 		runtime.ReadMemStats(&after)
 		sample.Allocations, sample.Bytes = after.Mallocs-before.Mallocs, after.TotalAlloc-before.TotalAlloc
 		return err
@@ -167,6 +171,13 @@ func (c Contest) sample(ctx context.Context, entry *Entry, round int, d time.Dur
 	if err != nil {
 		return Sample{}, fmt.Errorf("%s: %w", entry.Name, err)
 	}
-	sample.Figure, sample.Ops, sample.Latencies = c.Metric.figure(run), run.Ops, run.Latencies
+	sample.Figure, sample.Ops, sample.Latencies = c.Metric.figure(run, cpu), run.Ops, run.Latencies
 	return sample, nil
+}
+
+// processCPU is the time that this process has run, without its children.
+func processCPU() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // only a bad argument fails it
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }

@@ -15,20 +15,24 @@ const memoryRate = 64 << 10
 
 // Profiler profiles the subject's rounds, and nothing between them.
 type Profiler struct {
-	cpuPath, memoryPath string
-	rounds              []*profile.Profile
+	cpuPath, memoryPath, mutexPath string
+	rounds                         []*profile.Profile
 }
 
-// NewProfiler returns a profiler for two files. An empty path turns one off.
-func NewProfiler(cpuPath, memoryPath string) *Profiler {
+// NewProfiler returns a profiler for three files. An empty path turns one off.
+func NewProfiler(cpuPath, memoryPath, mutexPath string) *Profiler {
 	runtime.MemProfileRate = 0
-	return &Profiler{cpuPath: cpuPath, memoryPath: memoryPath}
+	return &Profiler{cpuPath: cpuPath, memoryPath: memoryPath, mutexPath: mutexPath}
 }
 
 func (p *Profiler) during(work func() error) error {
 	if p != nil && p.memoryPath != "" {
 		runtime.MemProfileRate = memoryRate
 		defer func() { runtime.MemProfileRate = 0 }()
+	}
+	if p != nil && p.mutexPath != "" {
+		runtime.SetMutexProfileFraction(1)
+		defer runtime.SetMutexProfileFraction(0)
 	}
 	if p == nil || p.cpuPath == "" {
 		return work()
@@ -48,7 +52,7 @@ func (p *Profiler) during(work func() error) error {
 
 // Save writes the profiles.
 func (p *Profiler) Save() error {
-	var cpu, memory bytes.Buffer
+	var cpu bytes.Buffer
 	if len(p.rounds) > 0 {
 		merged, err := profile.Merge(p.rounds)
 		if err != nil {
@@ -58,10 +62,15 @@ func (p *Profiler) Save() error {
 			return err
 		}
 	}
-	if p.memoryPath == "" {
-		return nil
-	}
 	runtime.GC()
 	runtime.MemProfileRate = memoryRate // the writer scales samples by it
-	return errors.Join(pprof.Lookup("allocs").WriteTo(&memory, 0), os.WriteFile(p.memoryPath, memory.Bytes(), 0o644))
+	return errors.Join(save("allocs", p.memoryPath), save("mutex", p.mutexPath))
+}
+
+func save(name, path string) error {
+	if path == "" {
+		return nil
+	}
+	var encoded bytes.Buffer
+	return errors.Join(pprof.Lookup(name).WriteTo(&encoded, 0), os.WriteFile(path, encoded.Bytes(), 0o644))
 }

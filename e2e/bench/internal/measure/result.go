@@ -14,10 +14,11 @@ const (
 	Latency    Metric = iota // the median time of an operation
 	Throughput               // operations a second
 	Cost                     // the mean time of an operation that is too short to time alone
+	ProcessCPU               // this process's CPU time for an operation
 	HeapRatio                // real heap over configured bytes
 )
 
-func (m Metric) figure(run Run) float64 {
+func (m Metric) figure(run Run, cpu time.Duration) float64 {
 	switch m {
 	case Latency:
 		return quantile(run.Latencies, 0.5).Seconds()
@@ -25,6 +26,8 @@ func (m Metric) figure(run Run) float64 {
 		return float64(run.Ops) / run.Elapsed.Seconds()
 	case Cost:
 		return run.Elapsed.Seconds() / float64(run.Ops)
+	case ProcessCPU:
+		return cpu.Seconds() / float64(run.Ops)
 	default:
 		return run.Ratio
 	}

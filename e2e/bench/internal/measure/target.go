@@ -48,6 +48,14 @@ func BytesWithin(times float64, of Role) Target {
 		func(_ *Result, subject, other *Entry) float64 { return subject.Costs().Bytes / other.Costs().Bytes }}
 }
 
+// AllocationsWithin wants at most the given multiple of another contender's allocations.
+func AllocationsWithin(times float64, of Role) Target {
+	return Target{fmt.Sprintf("≤ %g× the allocations of %s", times, of), times, true, of,
+		func(_ *Result, subject, other *Entry) float64 {
+			return subject.Costs().Allocations / other.Costs().Allocations
+		}}
+}
+
 // Statements wants at most n statements an operation.
 func Statements(n float64) Target {
 	return atMost("≤ %g statements", n, func(e *Entry) float64 { return e.Costs().Statements })
