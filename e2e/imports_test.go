@@ -19,8 +19,8 @@ func TestImportsPointOneWay(t *testing.T) {
 	adapters := []string{"/pgx/", "go-redis", "gqlgen", "prometheus", "opentelemetry", "/dataloader/", "go-chi"}
 	above := []string{module + "middleware", module + "graph", module + "example-server", module + "internal/servers"}
 	for name, forbidden := range map[string][]string{
-		"reqscope":         {""},
-		"cache":            slices.Concat(adapters, above, []string{module + "loaders", module + "reqscope"}),
+		"internal/scope":   {""},
+		"cache":            slices.Concat(adapters, above, []string{module + "loaders", module + "reqscope", module + "internal/scope"}),
 		"cache/redisstore": slices.Concat(above, []string{module + "loaders", "/pgx/", "gqlgen"}),
 		"loaders":          slices.Concat(adapters, above),
 		"loaders/pg":       slices.Concat(above, []string{"go-redis", "gqlgen"}),
@@ -34,7 +34,7 @@ func TestImportsPointOneWay(t *testing.T) {
 			}
 		}
 	}
-	if !slices.Contains(dependencies("middleware"), module+"reqscope") {
-		t.Error("go list shows no dependencies")
+	if got := dependencies("reqscope"); !slices.Equal(got, []string{module + "internal/scope"}) {
+		t.Errorf("reqscope compiles %q", got)
 	}
 }
