@@ -126,10 +126,10 @@ func (s *search[K, Row]) blame(broken []brokenRow[K], keys []K) error {
 	}
 	causes := make(map[K]error, len(keys))
 	for _, key := range keys {
-		causes[key] = nil
+		causes[s.filed(key)] = nil
 	}
 	for _, row := range broken {
-		key := s.batch.Canonical(row.key)
+		key := s.filed(row.key)
 		earlier, asked := causes[key]
 		if !row.known || !asked {
 			return row.cause
@@ -142,6 +142,14 @@ func (s *search[K, Row]) blame(broken []brokenRow[K], keys []K) error {
 		}
 	}
 	return nil
+}
+
+// filed returns the spelling under which the source returns a key's rows.
+func (s *search[K, Row]) filed(key K) K {
+	if s.keyOf == nil {
+		return key
+	}
+	return s.batch.Canonical(key)
 }
 
 func (s *search[K, Row]) split(ctx context.Context, keys []K, cause error) error {

@@ -46,6 +46,7 @@ func TestEveryMode(t *testing.T) {
 		{"a broken statement is not searched for long", aBrokenStatementIsNotSearchedForLong},
 		{"a bad row fails alone", aBadRowFailsAlone},
 		{"a row without a readable key is searched for", aRowWithoutAReadableKeyIsSearchedFor},
+		{"a bad row fails its key in any spelling", aBadRowFailsItsKeyInAnySpelling},
 		{"bad rows are not searched for long", badRowsAreNotSearchedForLong},
 		{"generated queries plug in", generatedQueriesPlugIn},
 		{"a partition can be bound", aPartitionCanBeBound},
