@@ -8,7 +8,11 @@ import (
 )
 
 func BenchmarkRow(b *testing.B)     { benchmark(b, someUser(7)) }
-func Benchmark100Rows(b *testing.B) { benchmark(b, someUsers(100)) }
+func Benchmark200Rows(b *testing.B) { benchmark(b, someUsers(200)) }
+
+func BenchmarkDocument(b *testing.B) {
+	benchmark(b, map[string]any{"id": 7.5, "title": "a title", "tags": []any{"one", "two", map[string]any{"deep": true}}})
+}
 
 func benchmark[V any](b *testing.B, v V) {
 	plan, codec, size := must(values.NewPlan[V]()), must(values.NewCodec[V]()), values.Size[V]()

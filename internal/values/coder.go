@@ -17,6 +17,8 @@ type coder struct {
 type codecCompiler struct {
 	started map[reflect.Type]*coder
 	zones   *zones
+	// document is set while the lists and objects of one are compiled.
+	document *coder
 }
 
 func (c *codecCompiler) compile(t reflect.Type, path string) (*coder, error) {
@@ -50,6 +52,9 @@ func (c *codecCompiler) compile(t reflect.Type, path string) (*coder, error) {
 // element compiles what a slice or map holds. Only there is `any` accepted,
 // because that is how a JSON document is scanned.
 func (c *codecCompiler) element(t reflect.Type, path string) (*coder, error) {
+	if c.document != nil {
+		return c.document, nil
+	}
 	if t == reflect.TypeFor[any]() {
 		return documentCoder(path + "[]"), nil
 	}
