@@ -2,133 +2,118 @@ package policyfile
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/fanin-go/fanin/loaders"
 )
 
-var errDuplicate = errors.New("this is set twice; keep one")
-
-// reader walks JSON by its tokens. Decoding into structs would let a duplicate
-// key win silently, and could not say where a wrong value is.
-type reader struct {
-	text   []byte
-	tokens *json.Decoder
-	// path and offset are those of the member being read. An error leaves them.
-	path   []string
-	offset int
-}
-
-// newReader checks the syntax, so that the walk meets only mistakes of meaning.
-func newReader(text []byte) (*reader, error) {
-	r := &reader{text: text, tokens: json.NewDecoder(bytes.NewReader(text))}
-	r.tokens.UseNumber()
-	switch string(bytes.TrimSpace(text)) {
-	case "", "null":
-		return nil, errors.New("the file is empty; write {} for no policy")
+// decode refuses unknown fields and duplicate keys, and says where they are.
+// "process_ttl" and "ProcessTTL" both name "processTTL".
+func decode(text []byte, into *layout) error {
+	// Syntax goes first, so that a half-written file is reported as one.
+	err := json.Unmarshal(text, new(jsontext.Value))
+	if err == nil {
+		err = json.Unmarshal(text, into, json.RejectUnknownMembers(true), json.MatchCaseInsensitiveNames(true), json.WithUnmarshalers(
+			json.JoinUnmarshalers(json.UnmarshalFromFunc(readName), scalar(parseSwitch), scalar(parseDuration), scalar(parsePercentage))))
 	}
-	if err, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(text, new(json.RawMessage))); ok {
-		r.offset = max(int(err.Offset)-1, 0)
-		return nil, r.locate(fmt.Errorf("not valid JSON: %w", err))
-	}
-	return r, nil
-}
-
-// locate adds the reader's position to err.
-func (r *reader) locate(err error) error {
-	before := r.text[:r.offset]
-	line := 1 + bytes.Count(before, []byte("\n"))
-	column := 1 + utf8.RuneCount(before[bytes.LastIndexByte(before, '\n')+1:])
-	if len(r.path) > 0 {
-		err = fmt.Errorf("%.200q: %w", strings.Join(r.path, "."), err)
-	}
-	return fmt.Errorf("line %d, column %d: %w", line, column, err)
-}
-
-// object calls member, which reads the value, for each name. Null has no members.
-func (r *reader) object(member func(name string) error) error {
-	switch open, err := r.tokens.Token(); {
-	case err != nil || open == nil:
-		return err
-	case open != json.Delim('{'):
-		return errors.New("expected an object, in { and }")
-	}
-	for r.tokens.More() {
-		r.offset = int(r.tokens.InputOffset())
-		r.offset += bytes.IndexByte(r.text[r.offset:], '"')
-		token, err := r.tokens.Token()
-		if err != nil {
-			return err
+	if wrong, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		if errors.Is(err, jsontext.ErrDuplicateName) {
+			return inMember(text, wrong.ByteOffset, wrong.JSONPointer, errors.New("this is set twice; keep one"))
 		}
-		name, _ := token.(string)
-		r.path = append(r.path, name)
-		switch {
-		case name == "":
-			return errors.New("a name is empty")
-		case strings.ContainsRune(name, utf8.RuneError):
-			return errors.New("the name is not valid text; save the file as UTF-8")
-		}
-		if err := member(name); err != nil {
-			return err
-		}
-		r.path = r.path[:len(r.path)-1]
+		return at(text, wrong.ByteOffset, fmt.Errorf("not valid JSON: %w", wrong.Err))
 	}
-	_, err := r.tokens.Token()
+	if wrong, ok := errors.AsType[*json.SemanticError](err); ok {
+		switch err = wrong.Err; {
+		case err == nil:
+			err = errors.New("expected an object, in { and }")
+		case errors.Is(err, json.ErrUnknownName):
+			err = fmt.Errorf("unknown field; use one of %s", fieldNames(wrong.GoType))
+		}
+		return inMember(text, wrong.ByteOffset, wrong.JSONPointer, err)
+	}
 	return err
 }
 
-// field is a member that an object may have.
-type field struct {
-	name string
-	read func() error
+// readName reads the name of a loader or a partition.
+func readName(d *jsontext.Decoder, name *string) error {
+	token, err := d.ReadToken()
+	switch *name = token.String(); {
+	case *name == "":
+		return errors.New("a name is empty")
+	case strings.ContainsRune(*name, utf8.RuneError):
+		return errors.New("the name is not valid text; save the file as UTF-8")
+	}
+	return err
 }
 
-// fields reads an object with the given fields. "process_ttl" and "ProcessTTL"
-// both name "processTTL".
-func (r *reader) fields(fields []field) error {
-	seen := make([]bool, len(fields))
-	return r.object(func(name string) error {
-		name = strings.Map(func(c rune) rune {
-			if c == '_' || c == '-' || c == ' ' {
-				return -1
-			}
-			return c
-		}, name)
-		i := slices.IndexFunc(fields, func(f field) bool { return strings.EqualFold(f.name, name) })
-		if i < 0 {
-			var names []string
-			for _, f := range fields {
-				names = append(names, f.name)
-			}
-			return fmt.Errorf("unknown field; use one of %s", strings.Join(names, ", "))
+// scalar reads a string, a number or a boolean by its text.
+func scalar[T any](parse func(string) (T, error)) *json.Unmarshalers {
+	return json.UnmarshalFromFunc(func(d *jsontext.Decoder, into *T) error {
+		if kind := d.PeekKind(); kind == '{' || kind == '[' {
+			return errors.New("expected one value, not a list or an object")
 		}
-		if seen[i] {
-			return errDuplicate
+		token, err := d.ReadToken()
+		if err != nil {
+			return err
 		}
-		seen[i] = true
-		return fields[i].read()
+		text := strings.TrimSpace(token.String())
+		if *into, err = parse(text); err != nil {
+			return fmt.Errorf("%.40q %w", text, err)
+		}
+		return validate(d.StackPointer().LastToken(), into)
 	})
 }
 
-// scalar reads a string, a number or a boolean by its text. Null sets nothing.
-func scalar[T any](r *reader, into **T, parse func(string) (T, error)) func() error {
-	return func() error {
-		token, err := r.tokens.Token()
-		if err != nil || token == nil {
-			return err
+var separators = strings.NewReplacer("_", "", "-", "")
+
+// validate checks one field of a policy alone, so that the error points at it.
+func validate[T any](name string, value *T) error {
+	var alone loaders.Policy
+	name = separators.Replace(name)
+	for f, field := range reflect.ValueOf(&alone).Elem().Fields() {
+		if f.Type == reflect.TypeFor[*T]() && strings.EqualFold(f.Name, name) {
+			field.Set(reflect.ValueOf(value))
 		}
-		if _, ok := token.(json.Delim); ok {
-			return errors.New("expected one value, not a list or an object")
-		}
-		text := strings.TrimSpace(fmt.Sprint(token))
-		value, err := parse(text)
-		if err != nil {
-			return fmt.Errorf("%.40q %w", text, err)
-		}
-		*into = &value
-		return nil
 	}
+	return alone.Validate()
+}
+
+func fieldNames(t reflect.Type) string {
+	var names []string
+	for _, f := range reflect.VisibleFields(t) {
+		if f.IsExported() && !f.Anonymous {
+			names = append(names, strings.ToLower(f.Name[:1])+f.Name[1:])
+		}
+	}
+	return strings.Join(names, ", ")
+}
+
+// inMember places err at the name of the member whose name or value is at offset.
+func inMember(text []byte, offset int64, path jsontext.Pointer, err error) error {
+	if path != "" {
+		err = fmt.Errorf("%.200q: %w", strings.Join(slices.Collect(path.Tokens()), "."), err)
+	}
+	// Only a value follows a colon. Its name starts at the last quote but one
+	// that is not escaped.
+	if before, ok := bytes.CutSuffix(bytes.TrimSpace(text[:offset]), []byte(":")); ok {
+		for offset = int64(bytes.LastIndexByte(before, '"')) - 1; text[offset] != '"' || text[offset-1] == '\\'; {
+			offset--
+		}
+	}
+	return at(text, offset, err)
+}
+
+func at(text []byte, offset int64, err error) error {
+	before := text[:min(int(offset), len(text)-1)]
+	line := 1 + bytes.Count(before, []byte("\n"))
+	column := 1 + utf8.RuneCount(before[bytes.LastIndexByte(before, '\n')+1:])
+	return fmt.Errorf("line %d, column %d: %w", line, column, err)
 }
