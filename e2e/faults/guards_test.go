@@ -7,9 +7,10 @@ import (
 )
 
 const (
-	loadersPackage = "github.com/fanin-go/fanin/loaders"
-	storePackage   = "github.com/fanin-go/fanin/cache/redisstore"
-	guardVariable  = "FAULTS_REMOVE"
+	layersPackage    = "github.com/fanin-go/fanin/internal/layers"
+	coherencePackage = "github.com/fanin-go/fanin/internal/coherence"
+	storePackage     = "github.com/fanin-go/fanin/cache/redisstore"
+	guardVariable    = "FAULTS_REMOVE"
 )
 
 // removals take one guard each out of a copy of the product. REMOVED stands for
@@ -44,27 +45,27 @@ var removals = []struct{ name, pkg, old, new string }{
 			return s.exchange(ctx, namespace, deletes.requests, invalidating)
 		}
 		OLD`},
-	{"revoked flight stores in the process layer", loadersPackage,
-		"ttl, f.layers.hold)", `ttl, func() process.Hold {
-			if REMOVED && !f.layers.hold.Valid() {
-				return l.group.process.Hold(l.options.Kind, partition, l.keys.AppendID(nil, &f.key))
+	{"revoked flight stores in the process layer", layersPackage,
+		"ttl, Provenance{f.hold, now + ttl})", `ttl, func() Provenance {
+			if REMOVED && !f.hold.Valid() {
+				return Provenance{ln.Keeper.Holds.Take(ln.kind, ln.partition, ln.Keys.AppendID(nil, &f.key)), now + ttl}
 			}
-			return f.layers.hold
+			return Provenance{f.hold, now + ttl}
 		}())`},
-	{"flights survive an invalidation", loadersPackage,
-		"f != nil && f.layers.hold.Valid()", "f != nil && (REMOVED || f.layers.hold.Valid())"},
+	{"flights survive an invalidation", layersPackage,
+		"older.hold.Valid()", "(REMOVED || OLD)"},
 	{"token chosen by the client", storePackage,
 		`nonce .. now[1] .. '.' .. now[2] .. ' ' .. math.random()`, "` + choose(REMOVED, `nonce`, `OLD`) + `"},
 	{"absent token counts as a match", storePackage,
 		"ok && by.made(token) && f.seal == common.with(token)", `ok && REMOVED && token == "" || OLD`},
-	{"running catch-up is shared", loadersPackage,
+	{"running catch-up is shared", coherencePackage,
 		"\treturn log.schedule()\n", `
 		if REMOVED && log.running && log.next == nil {
 			return scheduled.(*logRead)
 		}
 		scheduled = log.schedule()
 		OLD`},
-	{"lost log goes unnoticed", loadersPackage,
+	{"lost log goes unnoticed", coherencePackage,
 		"if changes.Lost {", "if changes.Lost && !REMOVED {"},
 	{"primary's identity goes unchecked", storePackage,
 		"\ts.refusal = s.adopt(client)\n", "s.skipPrimaryCheck = REMOVED\nOLD"},

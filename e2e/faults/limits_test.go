@@ -81,14 +81,16 @@ func TestAFullQueueRefusesAtItsDeadline(t *testing.T) {
 		}), cachedInProcess)
 		flood, cancel := context.WithCancel(newScope(t))
 		defer cancel()
-		go rows.LoadManyThunk(flood, sequence(2*maxQueue))
+		rows.LoadManyThunk(flood, sequence(2*maxQueue))
 		time.Sleep(time.Second)
-		if queued := group.Stats().Loaders[0].Queued; queued != maxQueue {
-			t.Errorf("%d keys are queued", queued)
-		}
 		began := time.Now()
 		if _, err := rows.Load(newScope(t), -1); !errors.Is(err, loaders.ErrQueueFull) || time.Since(began) != queueTimeout {
 			t.Errorf("got %v after %v", err, time.Since(began))
+		}
+		// Every key that is neither at the source nor within the bound has been refused.
+		stats := group.Stats().Loaders[0]
+		if stats.Queued != maxQueue || stats.SourceKeys+stats.Errors.QueueFull != maxQueue+1 {
+			t.Errorf("%d keys are queued, %d are at the source and %d were refused", stats.Queued, stats.SourceKeys, stats.Errors.QueueFull)
 		}
 	})
 }
