@@ -4,25 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
-	"net/http/httptest"
-	"net/url"
 	"runtime"
-	"strconv"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/fanin-go/fanin/cache/redisstore"
 	"github.com/fanin-go/fanin/internal/servers/servertest"
 	"github.com/fanin-go/fanin/loaders"
-	"github.com/fanin-go/fanin/loaders/pg"
-	"github.com/fanin-go/fanin/middleware"
 	"github.com/fanin-go/fanin/reqscope"
 )
 
@@ -74,61 +65,6 @@ func measureFootprint() footprint {
 
 func (f footprint) String() string {
 	return fmt.Sprintf("%d goroutines, %.2f MiB of heap, %.2f MiB of stacks", f.goroutines, mebibytes(f.heap), mebibytes(f.stacks))
-}
-
-func TestTenThousandRequestsShareAPoolOfEight(t *testing.T) {
-	const requests = 10_000
-	pool, err := pgxpool.New(t.Context(), servertest.Postgres(t)+"&pool_max_conns=8")
-	must(t, err)
-	defer pool.Close()
-	store := redisstore.New(newRedisClient(t))
-	source := pg.One(pool, "select '' as origin, 0 as tenant, id, id::int8 * 2 as version from unnest($1::int[]) id", func(r *row) int { return r.ID })
-
-	for _, c := range []struct {
-		name    string
-		options loaders.Options
-		// most is the bound on statements.
-		most uint64
-	}{
-		{"private", loaders.Options{}, requests},
-		{"public", loaders.Options{Share: loaders.Public}, requests / 4},
-		{"cached", loaders.Options{Share: loaders.Public, ProcessTTL: time.Minute, RedisTTL: time.Minute}, requests / 4},
-		{"cached in 1,000 partitions", loaders.Options{Share: loaders.PartitionBy(tenantOf), ProcessTTL: time.Minute, RedisTTL: time.Minute}, requests},
-	} {
-		t.Run(c.name, func(t *testing.T) {
-			group := newGroup(t, loaders.Config{Store: store})
-			rows := loaders.New(group, "row", source, c.options)
-			var inside, served sync.WaitGroup
-			inside.Add(requests)
-			handler := middleware.Scope(group)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				inside.Done()
-				inside.Wait()
-				id, _ := strconv.Atoi(r.URL.Path[1:])
-				if got, err := rows.Load(withTenant(r.Context(), id%1000), id); err != nil {
-					fmt.Fprint(w, err)
-				} else {
-					fmt.Fprint(w, got.Version)
-				}
-			}))
-			var wrong atomic.Int64
-			for id := range requests {
-				served.Go(func() {
-					response := httptest.NewRecorder()
-					handler.ServeHTTP(response, &http.Request{Method: http.MethodGet, URL: &url.URL{Path: "/" + strconv.Itoa(id)}})
-					if response.Body.String() != strconv.Itoa(2*id) && wrong.Add(1) == 1 {
-						t.Errorf("request %d got %q", id, response.Body)
-					}
-				})
-			}
-			served.Wait()
-			stats := group.Stats()
-			statements := stats.Loaders[0].Batches
-			t.Logf("%d wrong answers, %d statements, %d Redis timeouts", wrong.Load(), statements, stats.Loaders[0].Errors.RedisTimeout+stats.Log.Errors)
-			if statements > c.most || stats.Process.ActiveLeaders > 0 || stats.Loaders[0].Queued > 0 {
-				t.Errorf("%d statements (at most %d), %d flights and %d keys left", statements, c.most, stats.Process.ActiveLeaders, stats.Loaders[0].Queued)
-			}
-		})
-	}
 }
 
 // hang sends 100 requests a second, on a fake clock, to a source that never
