@@ -17,9 +17,6 @@ func newFunction[K comparable, Row any](db *pgxpool.Pool, query func(context.Con
 		var rows []Row
 		checked := &lentConn[K, Row]{Conn: db, source: r, keys: keys, partition: partition, mayCache: r.mayCache(ctx)}
 		call := func(ctx context.Context) (err error) {
-			if checked.mayCache {
-				ctx = context.WithValue(ctx, cachedKey{}, true)
-			}
 			defer func() { err = cmp.Or(checked.end(err == nil, len(rows) > 0), err) }()
 			rows, err = query(ctx, checked, keys)
 			return err

@@ -102,6 +102,13 @@ func (c *lentConn[K, Row]) admit(ctx context.Context, l loan, queries ...*pgx.Qu
 			protections = append(protections, p)
 		}
 	}
+	if c.mayCache {
+		if err := l.server.meet(ctx, l.Conn); errors.Is(err, errStandby) {
+			return nil, c.refuse(err)
+		} else if err != nil {
+			return nil, err
+		}
+	}
 	if c.mayCache && !l.server.primary.Load() {
 		checks = append(checks, c.expect(lateProbeSQL, l.server.probed))
 	}

@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -84,10 +83,8 @@ type reader[K comparable, Row any] struct {
 	// scans is set if the source makes its rows itself.
 	scans bool
 	// invalid says what is wrong with the declaration.
-	invalid error
-	// private and shared say which kinds of loader have declared the source.
-	private, shared atomic.Bool
-	verdicts        verdicts
+	invalid  error
+	verdicts verdicts
 	// keyOf is nil if rows name their key by its position.
 	keyOf func(*Row) K
 	// read runs the statement once.
@@ -132,11 +129,6 @@ func (r *reader[K, Row]) check(options loaders.Options) error {
 	if r.scans && options.Share.Partitioned() && !r.tenancy.used() && !r.tenancy.allCommon {
 		return errors.New("pg: the loader is partitioned, but its SQL never gets the partition, so each partition would read the rows of all; " +
 			"add pg.BindPartition or pg.SetPartition, or pg.SameForAll() if the rows are the same for all")
-	}
-	if reflect.ValueOf(options.Share).IsZero() {
-		r.private.Store(true)
-	} else {
-		r.shared.Store(true)
 	}
 	return r.tenancy.check(options.Share)
 }

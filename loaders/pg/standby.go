@@ -21,6 +21,7 @@ var errStandby = errors.New("the connection is to a standby, whose rows may be o
 // transaction, and repeats the in_hot_standby of its first, so it is always asked.
 type server struct {
 	pid              uint32
+	met              atomic.Bool
 	primary, standby atomic.Bool // set only if the connection is direct
 }
 
@@ -45,6 +46,17 @@ const probeSQL = "select pg_catalog.pg_is_in_recovery(), pg_catalog.pg_backend_p
 // began on a standby stays read-only after a promotion.
 const lateProbeSQL = `select pg_catalog.pg_is_in_recovery() or pg_catalog.current_setting('transaction_read_only') = 'on'
 	and pg_catalog.current_setting('default_transaction_read_only') = 'off', pg_catalog.pg_backend_pid() /* fanin */`
+
+// meet asks a new connection in a round trip of its own, so that on a direct one
+// no statement has to go in a batch, where a pgx.QueryTracer would miss it.
+func (s *server) meet(ctx context.Context, conn Conn) error {
+	if s.met.Swap(true) {
+		return nil
+	}
+	var batch pgx.Batch
+	batch.Queue(probeSQL).QueryRow(s.probed)
+	return conn.SendBatch(ctx, &batch).Close()
+}
 
 // probed takes the answer to a probe.
 func (s *server) probed(row pgx.Row) error {
@@ -73,10 +85,6 @@ func release(ctx context.Context, conn *pgxpool.Conn) {
 	}
 	conn.Release()
 }
-
-// cachedKey marks the context of a query function whose rows may be cached, with
-// all that it loads from other sources.
-type cachedKey struct{}
 
 // mayCache reports that the rows read under ctx may outlive their request. It asks
 // the context, since a source that wraps this one may make a Batch of its own.

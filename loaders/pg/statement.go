@@ -73,6 +73,11 @@ func (s *statement[K, Row]) query(ctx context.Context, conn *pgx.Conn, mayCache 
 		return err
 	}
 	server := serverOf(conn)
+	if mayCache {
+		if err := server.meet(ctx, conn); err != nil {
+			return err
+		}
+	}
 	probe := mayCache && !server.primary.Load()
 	if !probe && len(settings) == 0 && v.protection == nil {
 		rows, err := conn.Query(ctx, s.sql, args...)
