@@ -28,6 +28,7 @@ type Batch[K comparable, V any] struct {
 	behind *Batch[K, V]
 	keys   keySet[K]
 	wants  []int32 // how many callers wait for each key
+	alone  *Alone[V]
 	rare   *rareBatch[K, V]
 
 	done    chan struct{}
@@ -56,7 +57,6 @@ type rareBatch[K comparable, V any] struct {
 	owners []uint64 // of each key in a shared queue, or several
 	visits []visit
 	next   []Ticket[K, V] // where each key was forwarded, if it was
-	alone  *Alone[V]
 	window *time.Timer
 	left   time.Duration // when its last caller left
 	err    error         // of every key that was not forwarded, if there are no results
@@ -83,11 +83,11 @@ func (b *Batch[K, V]) rarely() *rareBatch[K, V] {
 // open returns a batch that Close waits for.
 func (q *Queue[K, V]) open(size int, alone *Alone[V]) *Batch[K, V] {
 	cfg := q.Batcher
-	b := &Batch[K, V]{queue: q, done: make(chan struct{}), opened: cfg.Crew.Now()}
+	b := &Batch[K, V]{queue: q, alone: alone, done: make(chan struct{}), opened: cfg.Crew.Now()}
 	b.keys.keys, b.wants = make([]K, 0, size), make([]int32, 0, size)
 	window := cfg.Window
 	if alone != nil {
-		b.rarely().alone, window = alone, 0
+		window = 0
 	}
 	if q.Shared {
 		b.rarely().owners = make([]uint64, 0, size)
@@ -111,8 +111,8 @@ func (q *Queue[K, V]) open(size int, alone *Alone[V]) *Batch[K, V] {
 }
 
 func (b *Batch[K, V]) budget() time.Duration {
-	if alone := b.Alone(); alone != nil && alone.Timeout > 0 {
-		return alone.Timeout
+	if b.alone != nil && b.alone.Timeout > 0 {
+		return b.alone.Timeout
 	}
 	return b.queue.Batcher.Timeout
 }
@@ -161,6 +161,14 @@ func (b *Batch[K, V]) visit(v visit) {
 			r.visits = make([]visit, 0, cap(b.wants))
 		}
 		r.visits = append(r.visits, v)
+	}
+}
+
+// expect sees to it that the end of a caller's wave sends a gathering batch.
+func (b *Batch[K, V]) expect(c *Caller) {
+	if b.reason == waiting && b.queue.Batcher.Window == 0 && (c.Driver == nil || !c.Driver.Hold(b)) {
+		b.needsPacer = true
+		b.wave.Arrive()
 	}
 }
 

@@ -37,7 +37,8 @@ type Batcher[K comparable, V any] struct {
 	// took is the time of the latest batch that succeeded, and size its keys.
 	took atomic.Int64
 	size atomic.Int32
-	// failures counts first tries that have failed since anything succeeded.
+	// failures counts the first tries of several owners that have failed since
+	// anything succeeded.
 	failures atomic.Int32
 }
 

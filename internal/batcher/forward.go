@@ -80,16 +80,16 @@ func (b *Batch[K, V]) fail(err error) {
 	if _ = work.TimedOut(err); q.Shared && len(b.wants) > 1 {
 		retry, redacted = cfg.Errors.Retryable(err), cfg.Errors.Redact(err)
 	}
-	if retry && b.reason != Retry {
-		failures := cfg.failures.Add(1)
-		retry = failures <= maxFailures || failures%searchEvery == 0
-	}
 	q.mu.Lock()
 	switch {
 	case b.state != running:
 	case cfg.Crew.Now() >= b.deadline:
 		err = cfg.Errors.TimedOut(b.budget())
 	case b.mixed:
+		if retry && b.reason != Retry {
+			failures := cfg.failures.Add(1)
+			retry = failures <= maxFailures || failures%searchEvery == 0
+		}
 		if err = redacted; retry {
 			b.halve()
 		}

@@ -35,6 +35,7 @@ type Queue[K comparable, V any] struct {
 type line[K comparable, V any] struct {
 	first, last       *Batch[K, V]
 	running, borrowed int32
+	starved           bool // the reserve will wake it
 }
 
 // rareState is what a queue needs only when its source is slow or failing.
@@ -43,7 +44,6 @@ type rareState[K comparable, V any] struct {
 	retries  line[K, V]
 	timer    *time.Timer
 	timerDue time.Duration // zero unless the timer is set
-	starved  bool          // the reserve will wake the queue
 }
 
 func (q *Queue[K, V]) rarely() *rareState[K, V] {
@@ -70,10 +70,7 @@ func (q *Queue[K, V]) Add(c *Caller, load Load[K, V]) Ticket[K, V] {
 	b.want(t.Slot, 1, c.Owner)
 	b.visit(visit{t.Slot, c.Owner, c.Context, load.Rider})
 	b.patience = max(b.patience, 2*load.Overdue)
-	if b.reason == waiting && q.Batcher.Window == 0 && (c.Driver == nil || !c.Driver.Hold(b)) {
-		b.needsPacer = true
-		b.wave.Arrive()
-	}
+	b.expect(c)
 	q.advance()
 	return t
 }
@@ -100,6 +97,9 @@ func (q *Queue[K, V]) place(load *Load[K, V], coming int) Ticket[K, V] {
 		if slot < 0 && len(b.keys.keys) < min(cfg.MaxBatch, cfg.MaxQueue) {
 			return Ticket[K, V]{b, b.push(key)}
 		}
+	}
+	if b != nil && !b.needsPacer && cfg.Window == 0 {
+		b.clear(Full) // it takes no more keys, and those behind it must not wait for its driver
 	}
 	b = q.open(min(cfg.MaxBatch, max(coming, int(cfg.size.Load()))), nil)
 	q.fresh.push(b)
@@ -169,7 +169,7 @@ func (q *Queue[K, V]) advanceLine(l *line[K, V]) {
 // sees to it that the queue is woken when that may succeed.
 func (q *Queue[K, V]) borrow(l *line[K, V], b *Batch[K, V]) bool {
 	r, due := q.rarely(), b.opened+overflowDelay
-	if r.starved || r.timerDue != 0 && r.timerDue <= due {
+	if l.starved || r.timerDue != 0 && r.timerDue <= due {
 		return false
 	}
 	if wait := due - q.Batcher.Crew.Now(); wait > 0 {
@@ -180,7 +180,7 @@ func (q *Queue[K, V]) borrow(l *line[K, V], b *Batch[K, V]) bool {
 		}
 		return false
 	}
-	if r.starved = !q.Batcher.Reserve.take(l.borrowed, q); r.starved {
+	if l.starved = !q.Batcher.Reserve.take(l.borrowed, borrower[K, V]{q, l}); l.starved {
 		return false
 	}
 	l.borrowed++
@@ -190,8 +190,21 @@ func (q *Queue[K, V]) borrow(l *line[K, V], b *Batch[K, V]) bool {
 func (q *Queue[K, V]) wake() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.rare.timerDue, q.rare.starved = 0, false
+	q.rare.timerDue = 0
 	q.advance()
+}
+
+// borrower is a line as the reserve knows it.
+type borrower[K comparable, V any] struct {
+	queue *Queue[K, V]
+	line  *line[K, V]
+}
+
+func (b borrower[K, V]) wake() {
+	b.queue.mu.Lock()
+	defer b.queue.mu.Unlock()
+	b.line.starved = false
+	b.queue.advance()
 }
 
 func (q *Queue[K, V]) unpin() {
@@ -215,7 +228,7 @@ func (q *Queue[K, V]) Flush() {
 func (q *Queue[K, V]) Idle() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.fresh == line[K, V]{}
+	return q.fresh.first == nil && q.fresh.running == 0 && q.fresh.borrowed == 0
 }
 
 // Reserve is a group's slots for queues whose own are held by slow batches.
@@ -226,8 +239,8 @@ type Reserve struct {
 }
 
 type starved struct {
-	held  int32
-	queue interface{ wake() }
+	held int32
+	line interface{ wake() }
 }
 
 // NewReserve returns a reserve of n slots.
@@ -235,27 +248,27 @@ func NewReserve(n int) *Reserve { return &Reserve{free: int32(min(n, 1<<30))} }
 
 // take gives a slot to a line that holds the given number, if more than that are
 // free. So one line gets at most half of the reserve.
-func (r *Reserve) take(held int32, queue interface{ wake() }) bool {
+func (r *Reserve) take(held int32, line interface{ wake() }) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.free <= held {
-		r.starved = append(r.starved, starved{held, queue})
+		r.starved = append(r.starved, starved{held, line})
 		return false
 	}
 	r.free--
 	return true
 }
 
-// give returns a slot, and wakes the queues that may now get one. A queue that
+// give returns a slot, and wakes the lines that may now get one. A line that
 // gives one back holds fewer than it said.
 func (r *Reserve) give(from interface{ wake() }) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.free++
 	r.starved = slices.DeleteFunc(r.starved, func(s starved) bool {
-		hopeful := s.held < r.free || s.queue == from
+		hopeful := s.held < r.free || s.line == from
 		if hopeful {
-			go s.queue.wake()
+			go s.line.wake()
 		}
 		return hopeful
 	})

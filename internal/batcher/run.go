@@ -122,7 +122,7 @@ func (b *Batch[K, V]) vacate() {
 		l.remove(b)
 	case b.borrowed:
 		l.borrowed--
-		q.Batcher.Reserve.give(q)
+		q.Batcher.Reserve.give(borrower[K, V]{q, l})
 	default:
 		l.running--
 	}

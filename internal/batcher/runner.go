@@ -15,12 +15,7 @@ func (b *Batch[K, V]) Keys() []K { return b.keys.keys }
 func (b *Batch[K, V]) Reason() Reason { return b.reason }
 
 // Alone returns the source of a batch that has one of its own.
-func (b *Batch[K, V]) Alone() *Alone[V] {
-	if b.rare == nil {
-		return nil
-	}
-	return b.rare.alone
-}
+func (b *Batch[K, V]) Alone() *Alone[V] { return b.alone }
 
 // Trip is what a runner knows of a batch's loads.
 type Trip struct {

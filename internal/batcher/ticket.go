@@ -96,6 +96,10 @@ func (t Ticket[K, V]) Join(c *Caller) (joined bool, overdue time.Duration) {
 	}
 	if b.want(t.Slot, 1, c.Owner); b.state == gathering {
 		b.visit(visit{t.Slot, c.Owner, c.Context, nil})
+		if !b.needsPacer { // or else the caller would wait for another's driver
+			b.expect(c)
+			b.queue.advance()
+		}
 	}
 	return true, 0
 }
