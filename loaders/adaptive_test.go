@@ -16,11 +16,9 @@ import (
 	"github.com/fanin-go/fanin/reqscope"
 )
 
-// adaptively runs test with default dispatch, on one core so that the
-// operating system cannot split a wave.
-func adaptively(t *testing.T, options loaders.Options, test func(*testing.T, *node)) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
-	synctest.Test(t, func(t *testing.T) {
+// withoutStore is withNode for a group of one process.
+func withoutStore(t *testing.T, options loaders.Options, test func(*testing.T, *node)) {
+	bubble(t, func(t *testing.T) {
 		n := &node{t: t, db: newTable(), group: openGroup(t, loaders.Config{})}
 		n.Loader = loaders.New(n.group, "user", loaders.Func(n.db.fetch), options)
 		test(t, n)
@@ -29,7 +27,7 @@ func adaptively(t *testing.T, options loaders.Options, test func(*testing.T, *no
 
 func TestAWideWaveIsOneBatchAndTakesNoTimer(t *testing.T) {
 	for _, options := range []loaders.Options{{}, uncachedPublic, processOnly} {
-		adaptively(t, options, func(t *testing.T, n *node) {
+		withoutStore(t, options, func(t *testing.T, n *node) {
 			ctx, began := newScope(t), time.Now()
 			var resolvers sync.WaitGroup
 			for _, id := range idsUpTo(200) {
@@ -43,7 +41,7 @@ func TestAWideWaveIsOneBatchAndTakesNoTimer(t *testing.T) {
 }
 
 func TestWavesMergeWhileTheSourceIsBusy(t *testing.T) {
-	adaptively(t, uncachedPublic, func(t *testing.T, n *node) {
+	withoutStore(t, uncachedPublic, func(t *testing.T, n *node) {
 		_, first := n.hold(1)
 		n.hold(2)
 		var waiting []loading
@@ -60,7 +58,7 @@ func TestWavesMergeWhileTheSourceIsBusy(t *testing.T) {
 }
 
 func TestAKeyThatIsLeftDuringItsWaveIsNotFetched(t *testing.T) {
-	adaptively(t, processOnly, func(t *testing.T, n *node) {
+	withoutStore(t, processOnly, func(t *testing.T, n *node) {
 		ctx, cancel := context.WithCancel(newScope(t))
 		left, kept := n.LoadThunk(ctx, 1), n.LoadThunk(newScope(t), 2)
 		cancel()
@@ -72,7 +70,7 @@ func TestAKeyThatIsLeftDuringItsWaveIsNotFetched(t *testing.T) {
 }
 
 func TestAWaveIsCutAtMaxBatchAndDrainedByClose(t *testing.T) {
-	adaptively(t, loaders.Options{MaxBatch: 3}, func(t *testing.T, n *node) {
+	withoutStore(t, loaders.Options{MaxBatch: 3}, func(t *testing.T, n *node) {
 		ctx := newScope(t)
 		var last loading
 		for id := range 7 {
@@ -100,8 +98,7 @@ func TestAnUnsharedValueIsCopiedForASecondTaker(t *testing.T) {
 	source := loaders.Func(func(context.Context, []int) (map[int]*string, error) { return map[int]*string{1: new("v1")}, nil })
 	source.Unshared = true
 	for _, options := range []loaders.Options{uncachedPublic, processOnly} {
-		synctest.Test(t, func(t *testing.T) {
-			options.Window = batchWindow
+		bubble(t, func(t *testing.T) {
 			l := loaders.New(openGroup(t, loaders.Config{}), "user", source, options)
 			for _, scopes := range []int{1, 2} {
 				var thunks []func() (*string, error)
@@ -120,10 +117,10 @@ func TestAnUnsharedValueIsCopiedForASecondTaker(t *testing.T) {
 
 // Otherwise each request would keep the one before it, for as long as load lasts.
 func TestAScopeDoesNotKeepTheScopesThatSharedItsBatch(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble(t, func(t *testing.T) {
 		l := loaders.New(openGroup(t, loaders.Config{}), "user", loaders.Func(func(context.Context, []int) (map[int]*[64]byte, error) {
 			return map[int]*[64]byte{1: {}}, nil
-		}), loaders.Options{Share: loaders.Public, ProcessTTL: time.Hour, Window: batchWindow})
+		}), loaders.Options{Share: loaders.Public, ProcessTTL: time.Hour})
 		open := newScope(t)
 		other := func() weak.Pointer[[64]byte] {
 			ctx, done := reqscope.Open(t.Context())

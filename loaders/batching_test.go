@@ -58,15 +58,6 @@ func TestLongListsThatShareABatchAreDeduplicated(t *testing.T) {
 	})
 }
 
-func TestAdaptiveDispatchWaitsForNoTimer(t *testing.T) {
-	withNode(t, loaders.Options{}, func(t *testing.T, n *node) {
-		adaptive, began := loaders.New(n.group, "adaptive", loaders.Func(n.db.fetch), loaders.Options{}), time.Now()
-		adaptive.LoadMany(newScope(t), []int{1, 2})
-		wantEqual(t, "wait", time.Since(began), 0)
-		n.db.wantBatches(t, "[1 2]")
-	})
-}
-
 func TestFailedFetchIsKeptNowhere(t *testing.T) {
 	withNode(t, bothLayers, func(t *testing.T, n *node) {
 		n.LoadMany(newScope(t), []int{1, 2})
@@ -109,7 +100,7 @@ func TestOneErrorForEveryKeyFailsTheBatch(t *testing.T) {
 				return nil, slices.Repeat([]error{errBroken}, len(ids))
 			}
 			return ids, nil
-		}), loaders.Options{Share: loaders.Public, Window: batchWindow})
+		}), loaders.Options{Share: loaders.Public})
 		bad, good := l.LoadThunk(newScope(t), -1), l.LoadThunk(newScope(t), 1)
 		_, err := bad()
 		wantIs(t, err, errBroken)
@@ -168,8 +159,12 @@ func TestAHalfThatFailsWholeIsRetriedPerScope(t *testing.T) {
 			case "[-1 1]":
 				return nil, loaders.KeyErrors[int]{-1: errBroken, 1: errBroken}
 			}
-			return map[int]int{ids[0]: ids[0]}, nil
-		}), loaders.Options{Share: loaders.Public, Window: batchWindow})
+			found := map[int]int{}
+			for _, id := range ids {
+				found[id] = id
+			}
+			return found, nil
+		}), loaders.Options{Share: loaders.Public})
 		l.LoadThunk(newScope(t), -1)
 		innocent := l.LoadThunk(newScope(t), 1)
 		l.LoadMany(newScope(t), []int{2, 13})
@@ -220,8 +215,9 @@ func TestFullQueueMakesCallersWait(t *testing.T) {
 }
 
 func TestLimitedWorkersFinishAndLeaveNothing(t *testing.T) {
-	for _, limit := range []time.Duration{time.Hour, 50*batchWindow + 1} {
+	for _, limit := range []time.Duration{time.Hour, 50*time.Millisecond + 1} {
 		withNode(t, loaders.Options{}, func(t *testing.T, n *node) {
+			n.db.before = taking(time.Millisecond)
 			ctx, cancel := context.WithTimeout(newScope(t), limit)
 			defer cancel()
 			var workers sync.WaitGroup
@@ -234,7 +230,7 @@ func TestLimitedWorkersFinishAndLeaveNothing(t *testing.T) {
 			}
 			workers.Wait() // the bubble fails if a goroutine is left
 			elapse(time.Second)
-			wantEqual(t, "keys", n.stats().SourceKeys, min(1000, 10*uint64(limit/batchWindow)))
+			wantEqual(t, "keys", n.stats().SourceKeys, min(1000, 10*uint64(limit/time.Millisecond+1)))
 		})
 	}
 }
@@ -264,7 +260,7 @@ func TestAFullQueueDelaysNoRedisHit(t *testing.T) {
 		began := time.Now()
 		n.want(1, "v1")
 		n.begin(newScope(t), 99).wantError(loaders.ErrNotFound)
-		wantEqual(t, "wait", time.Since(began), 2*batchWindow)
+		wantEqual(t, "wait", time.Since(began), 0)
 
 		values, errs := n.LoadMany(newScope(t), []int{2, 1})
 		wantIs(t, errs[0], loaders.ErrQueueFull)

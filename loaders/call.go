@@ -18,9 +18,7 @@ type call[K comparable, V any] struct {
 	policy    *policy.Settings // found on the first miss
 	alone     *alone[V]
 	waiter    layers.Waiter[K, V]
-	// outage, once set, fails the rest of a list without another wait.
-	outage error
-	edits  uint32 // the memo's count at the latest start
+	edits     uint32 // the memo's count at the latest start
 
 	// private calls batch in their scope's own queue. The others may use the
 	// layers, unless they must be current.

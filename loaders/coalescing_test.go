@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/fanin-go/fanin/loaders"
@@ -19,7 +20,7 @@ func TestOverlappingBatchesFetchTheDifference(t *testing.T) {
 		n.LoadManyThunk(newScope(t), []int{1, 2, 3})
 		<-gate.Reached
 		second := n.LoadManyThunk(newScope(t), []int{2, 3, 4})
-		elapse(9 * batchWindow)
+		elapse(10 * time.Millisecond)
 		wantEqual(t, "state", n.group.Stats().Process, loaders.CoalescingStats{ActiveLeaders: 3, ActiveFollowers: 2, OldestLeaderAgeMs: new(10.0)})
 		n.peer(processOnly).want(1, "v1") // another group shares nothing
 		gate.Open()
@@ -43,6 +44,8 @@ func TestUnlayeredLoadsJoinOnlyWaitingBatches(t *testing.T) {
 
 func TestCancellingEndsOnlyOnesOwnWait(t *testing.T) {
 	withNode(t, processOnly, func(t *testing.T, n *node) {
+		n.hold(3)
+		n.hold(4) // with both slots taken, the next batch waits
 		scope, began := newScope(t), time.Now()
 		ctx, cancel := context.WithCancel(scope)
 		first, second := n.begin(ctx, 1), n.begin(newScope(t), 2)
@@ -50,7 +53,7 @@ func TestCancellingEndsOnlyOnesOwnWait(t *testing.T) {
 		first.wantError(context.Canceled)
 		wantEqual(t, "wait", time.Since(began), 0)
 		second.want("v1")
-		n.db.wantBatches(t, "[2]")
+		n.db.wantBatches(t, "[2] [3] [4]")
 		n.wantIn(scope, 1, "v1")
 	})
 }
@@ -122,7 +125,7 @@ func TestLateCallerJoinsTheNewerFlight(t *testing.T) {
 		second, secondGate := n.hold(1)
 		firstGate.Open()
 		first.want("v1")
-		elapse(batchWindow)
+		synctest.Wait()
 		third := n.begin(newScope(t), 1)
 		secondGate.Open()
 		second.want("v2")
@@ -136,6 +139,7 @@ func TestCoalescingOffSeparatesCallsForOneKey(t *testing.T) {
 	options.NoCoalescing = true
 	withNode(t, options, func(t *testing.T, n *node) {
 		ctx := newScope(t)
+		n.db.before = taking(time.Millisecond)
 		loads := []loading{n.begin(ctx, 1), n.begin(ctx, 1), n.begin(ctx, 2)}
 		wantEqual(t, "state", n.group.Stats().Process, loaders.CoalescingStats{})
 		for _, load := range loads {
@@ -187,7 +191,7 @@ func TestHungReadFallsToTheSourceAndWritesNothing(t *testing.T) {
 		began := time.Now()
 		n.begin(newScope(t), 1)
 		n.want(1, "v1")
-		wantEqual(t, "wait", time.Since(began), 50*time.Millisecond+2*batchWindow)
+		wantEqual(t, "wait", time.Since(began), 50*time.Millisecond)
 		elapse(time.Second)
 		wantEqual(t, "errors", n.stats().Errors, loaders.ErrorStats{RedisTimeout: 1})
 		n.want(1, "v1")

@@ -118,7 +118,7 @@ func (l *Loader[K, V]) declareShared() error {
 	g, o := l.group, &l.options
 	config := layers.Config[K, V]{
 		Keeper: g.keeper, Process: g.process, Batcher: &l.batcher, RedisSlots: g.redisSlots,
-		Name: l.name, Kind: o.Kind, Keys: l.keys, Observer: l.observer(), Detach: l.copy,
+		Name: l.name, Kind: o.Kind, Keys: l.keys, Observer: l.observer(), Copy: l.copy,
 		AllowsStale: l.allowsStale, StaleBeforeDeadline: o.StaleBeforeDeadline,
 		Source: func(ctx context.Context, trip layers.Trip, partition string, keys []K, alone *alone[V]) ([]result[V], error) {
 			return l.readSource(l.newFetchContext(ctx, nil, partition), trip, partition, keys, alone)

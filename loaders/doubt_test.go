@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/fanin-go/fanin/loaders"
@@ -67,7 +66,7 @@ func (d *doubtful) wantNoMoreQuestions(t *testing.T) {
 }
 
 func TestACommitInDoubtIsFollowedToItsEnd(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble(t, func(t *testing.T) {
 		d := commitInDoubt(t, nil)
 		time.Sleep(10 * time.Minute)
 		d.writers.Store(&[]string{"ours", "other"})
@@ -86,7 +85,7 @@ func TestACommitInDoubtIsFollowedToItsEnd(t *testing.T) {
 }
 
 func TestACommitInDoubtIsNotFollowedForever(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble(t, func(t *testing.T) {
 		silent := commitInDoubt(t, nil)
 		time.Sleep(61 * time.Minute)
 		silent.wantNoMoreQuestions(t)

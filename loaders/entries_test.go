@@ -4,6 +4,7 @@ import (
 	"context"
 	"runtime"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/fanin-go/fanin/loaders"
@@ -14,7 +15,7 @@ func TestPromotedValueLivesNoLongerThanTheProcessTTL(t *testing.T) {
 	options.ProcessTTL = time.Minute
 	withNode(t, options, func(t *testing.T, n *node) {
 		n.peer(redisOnly).want(1, "v1")
-		elapse(batchWindow)
+		synctest.Wait()
 		n.want(1, "v1")
 		elapse(time.Minute + time.Second)
 		n.want(1, "v1")
@@ -27,7 +28,7 @@ func TestValueThatExpiresDuringItsReadIsNotPromoted(t *testing.T) {
 	options.RedisTTL, options.ReadTimeout = time.Minute, time.Hour
 	withNode(t, options, func(t *testing.T, n *node) {
 		n.peer(options).want(1, "v1")
-		elapse(batchWindow)
+		synctest.Wait()
 		n.db.write(1, "v2")
 		gate := n.stall(&n.store.Reads)
 		hit := n.begin(newScope(t), 1)
@@ -77,7 +78,7 @@ func TestCodecThatPanicsOrExitsCostsOnlyAMiss(t *testing.T) {
 			for range 2 {
 				value, _ := l.Load(newScope(t), 1)
 				wantEqual(t, name+": value", value, "v1")
-				elapse(batchWindow)
+				synctest.Wait()
 			}
 			if name == "panic" { // Goexit ends the whole read
 				wantEqual(t, "errors", n.group.Stats().Loaders[1].Errors, loaders.ErrorStats{Codec: 1})

@@ -106,7 +106,7 @@ func TestLoadersReadDeadlineBoundsItsReadAndItsFence(t *testing.T) {
 			n.stall(n.redisStep(step))
 			began := time.Now()
 			n.want(1, "v1")
-			wantEqual(t, step+": wait", time.Since(began), options.ReadTimeout+2*batchWindow)
+			wantEqual(t, step+": wait", time.Since(began), options.ReadTimeout)
 		})
 	}
 }

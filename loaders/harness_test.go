@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"reflect"
+	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -18,8 +19,6 @@ import (
 	"github.com/fanin-go/fanin/loaders"
 	"github.com/fanin-go/fanin/reqscope"
 )
-
-const batchWindow = time.Millisecond
 
 var (
 	errBroken = errors.New("broken")
@@ -110,9 +109,17 @@ func startNode(t *testing.T, db *table, store cache.Store, config loaders.Config
 	n := &node{t: t, db: db, store: &memstore.Gated{Store: store}, options: options}
 	config.Store = n.store
 	n.group = openGroup(t, config)
-	options.Window, options.Version = cmp.Or(options.Window, batchWindow), cmp.Or(options.Version, "1")
+	options.Version = cmp.Or(options.Version, "1")
 	n.Loader = loaders.New(n.group, "user", loaders.Func(db.fetch), options)
 	return n
+}
+
+// bubble runs test on a fake clock, and on one core so that the operating system
+// cannot split a wave.
+func bubble(t *testing.T, test func(*testing.T)) {
+	t.Helper()
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	synctest.Test(t, test)
 }
 
 // withNode runs test in a bubble, on an instance with a store in memory.
@@ -123,7 +130,7 @@ func withNode(t *testing.T, options loaders.Options, test func(*testing.T, *node
 
 func withConfig(t *testing.T, config loaders.Config, options loaders.Options, test func(*testing.T, *node)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) { test(t, startNode(t, newTable(), memstore.New(), config, options)) })
+	bubble(t, func(t *testing.T) { test(t, startNode(t, newTable(), memstore.New(), config, options)) })
 }
 
 // peer starts another instance on the same table and store.

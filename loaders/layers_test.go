@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/fanin-go/fanin/internal/memstore"
@@ -81,7 +82,7 @@ func TestNewVersionMissesButSharesInvalidations(t *testing.T) {
 func TestUndecodableBytesAreAMiss(t *testing.T) {
 	withNode(t, redisOnly, func(t *testing.T, n *node) {
 		n.want(1, "v1")
-		elapse(batchWindow)
+		synctest.Wait()
 		n.store.Store.(*memstore.Store).Corrupt([]byte("\xffjunk"))
 		n.want(1, "v1")
 		wantEqual(t, "errors", n.stats().Errors, loaders.ErrorStats{Codec: 1})
@@ -111,7 +112,7 @@ func TestSourceCanSupplyItsCodec(t *testing.T) {
 		for range 2 {
 			value, _ := l.Load(newScope(t), 1)
 			wantEqual(t, "value", value, "v1")
-			elapse(batchWindow)
+			synctest.Wait()
 		}
 		wantEqual(t, "decoded", codec.decoded.Load(), 1)
 	})
@@ -125,7 +126,7 @@ func TestOversizedValueIsServedButNotCached(t *testing.T) {
 			for range 2 {
 				value, _ := n.Load(newScope(t), 1)
 				wantEqual(t, "length", len(value), len(huge))
-				elapse(batchWindow)
+				synctest.Wait()
 			}
 			n.db.wantBatches(t, "[1] [1]")
 			wantEqual(t, "oversized", n.stats().Oversized, 2)
@@ -141,7 +142,7 @@ func TestBreakerSparesRequestsTheDeadline(t *testing.T) {
 		}
 		began := time.Now()
 		n.want(1, "v1")
-		wantEqual(t, "wait", time.Since(began), batchWindow)
+		wantEqual(t, "wait", time.Since(began), 0)
 		wantEqual(t, "breaker", n.group.Stats().Breaker, "open")
 		elapse(2 * time.Second)
 		n.want(1, "v1")

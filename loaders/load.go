@@ -109,7 +109,7 @@ func (c *call[K, V]) start(key K, a *answer[K, V]) {
 	case c.fromMemo(a, &load):
 		return
 	case c.fromProcess(a, route):
-	case c.gaveUp(a):
+	case c.gaveUp(a, route):
 		return
 	case c.private:
 		a.ticket = m.queue.Add(&c.Caller, load)
@@ -155,9 +155,9 @@ func (c *call[K, V]) fromProcess(a *answer[K, V], route layers.Route) (hit bool)
 }
 
 // gaveUp keeps a key that nobody would wait for out of the queues.
-func (c *call[K, V]) gaveUp(a *answer[K, V]) bool {
-	if a.err = c.Context.Err(); a.err == nil {
-		a.err = c.outage
+func (c *call[K, V]) gaveUp(a *answer[K, V], route layers.Route) bool {
+	if a.err = c.Context.Err(); a.err == nil && !route.Redis {
+		a.err = c.Outage
 	}
 	return a.err != nil
 }
@@ -207,7 +207,7 @@ func (c *call[K, V]) collect(a *answer[K, V], from *batch[K, V]) {
 	listed, unedited := known && e.ticket() == a.ticket, c.edits == m.edits
 	if a.ticket = (ticket[K, V]{}); a.err == nil {
 		if known && e.batch == nil && unedited && c.joins {
-			a.item = e.item()
+			a.item.Value, a.item.Found, a.item.Provenance = e.value, e.state == found, e.provenance
 			return
 		}
 		c.own(a)

@@ -1,10 +1,13 @@
 package loaders
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"sync"
+
+	"github.com/fanin-go/fanin/internal/layers"
 )
 
 // MaxKeys is the most keys that one call may load or invalidate.
@@ -155,15 +158,22 @@ func (m *list[K, V]) waitUpTo(end int) {
 		if m.waits[m.waited].batch, m.edits = nil, w.edits; !m.loader.keys.Plain() {
 			a.key = m.loader.respell(a.key)
 		}
-		if m.set(m.waited, &a); a.err == nil {
-			answered = true
-		} else if _, late := errors.AsType[*TimeoutError](a.err); late || errors.Is(a.err, ErrQueueFull) {
-			outage = a.err
+		m.set(m.waited, &a)
+		switch err := cmp.Or(a.err, m.waiter.Covered); {
+		case a.err == nil && a.item.From != layers.FromStale:
+			answered = answered || a.item.From == layers.FromSource
+		case isOutage(err):
+			outage = err
 		}
 	}
 	if !answered && outage != nil {
-		m.outage = outage
+		m.Outage = outage
 	}
+}
+
+func isOutage(err error) bool {
+	_, late := errors.AsType[*TimeoutError](err)
+	return late || errors.Is(err, ErrQueueFull)
 }
 
 func (m *list[K, V]) set(i int, a *answer[K, V]) {

@@ -5,13 +5,12 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-	"testing/synctest"
 
 	"github.com/fanin-go/fanin/loaders"
 )
 
 func TestOneRequestsMisspellingsDoNotFailAnother(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble(t, func(t *testing.T) {
 		l := loaders.New(openGroup(t, loaders.Config{}), "code", loaders.Func(func(_ context.Context, codes []string) (map[string]int, error) {
 			found := map[string]int{}
 			for _, code := range codes {
@@ -20,7 +19,7 @@ func TestOneRequestsMisspellingsDoNotFailAnother(t *testing.T) {
 				}
 			}
 			return found, nil
-		}), loaders.Options{Share: loaders.Public, Window: batchWindow})
+		}), loaders.Options{Share: loaders.Public})
 		var padded []string
 		for n := range 50 {
 			padded = append(padded, "abc"+strings.Repeat(" ", n))

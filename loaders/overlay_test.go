@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/fanin-go/fanin/loaders"
@@ -112,7 +113,7 @@ func TestProviderAddsNoAllocationToAProcessHit(t *testing.T) {
 		withConfig(t, loaders.Config{Policy: provider}, options, func(t *testing.T, n *node) {
 			ctx := newScope(t)
 			n.wantIn(ctx, 1, "v1")
-			elapse(batchWindow)
+			synctest.Wait()
 			allocations = append(allocations, testing.AllocsPerRun(1000, func() { _, _ = n.Load(ctx, 1) }))
 			n.db.wantBatches(t, "[1]")
 		})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/fanin-go/fanin/loaders"
@@ -38,7 +39,7 @@ func withDial(t *testing.T, options loaders.Options, test func(*testing.T, *node
 func TestOverlayChangesOnlyWhatItSets(t *testing.T) {
 	withDial(t, bothLayers, func(t *testing.T, n *node, d *dial) {
 		n.want(1, "v1")
-		elapse(batchWindow)
+		synctest.Wait()
 		d.set(loaders.Policy{Memo: new(false), ProcessRamp: new(0.0)})
 		ctx := newScope(t)
 		n.wantIn(ctx, 1, "v1")
@@ -120,7 +121,7 @@ func TestPolicyChangeLeavesAFlightAlone(t *testing.T) {
 		gate.Open()
 		leader.want("v1")
 		follower.want("v1")
-		elapse(batchWindow)
+		synctest.Wait()
 		wantEqual(t, "fills under the leader's policy", n.store.Fills.Calls(), 1)
 	})
 }
@@ -129,7 +130,7 @@ func TestRampCohortsArePinnedAndOnlyGrow(t *testing.T) {
 	cohort := func(options loaders.Options) (members string) {
 		withNode(t, options, func(t *testing.T, n *node) {
 			n.LoadMany(newScope(t), idsUpTo(40))
-			elapse(batchWindow)
+			synctest.Wait()
 			for _, id := range idsUpTo(40) {
 				n.db.write(id, "v.")
 			}

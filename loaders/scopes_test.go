@@ -3,6 +3,7 @@ package loaders_test
 import (
 	"context"
 	"testing"
+	"testing/synctest"
 
 	"github.com/fanin-go/fanin/internal/scope"
 	"github.com/fanin-go/fanin/loaders"
@@ -158,7 +159,7 @@ func TestMemoHitAllocatesNothing(t *testing.T) {
 		withConfig(t, loaders.Config{Policy: provider}, bothLayers, func(t *testing.T, n *node) {
 			ctx := newScope(t)
 			n.wantIn(ctx, 1, "v1")
-			elapse(batchWindow)
+			synctest.Wait()
 			wantEqual(t, "allocations", testing.AllocsPerRun(1000, func() { _, _ = n.Load(ctx, 1) }), 0)
 		})
 	}

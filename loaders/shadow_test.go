@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/fanin-go/fanin/loaders"
@@ -27,7 +28,7 @@ func TestShadowEvictsAConfirmedMismatch(t *testing.T) {
 	for _, options := range []loaders.Options{processOnly, redisOnly, solo} {
 		withNode(t, shadowed(options), func(t *testing.T, n *node) {
 			n.LoadMany(newScope(t), []int{1, 2})
-			elapse(batchWindow)
+			synctest.Wait()
 			n.db.write(2, "v2")
 			n.want(1, "v1")
 			n.wantShadow(loaders.ShadowStats{Match: 1})
@@ -91,7 +92,7 @@ func TestShadowJobKeepsItsSlotUntilItsFetchReturns(t *testing.T) {
 			n.want(next, "v1")
 			n.wantShadow(loaders.ShadowStats{Failed: 1, Dropped: 1})
 			gate.Open()
-			elapse(batchWindow)
+			synctest.Wait()
 			n.want(next, "v1")
 			n.wantShadow(loaders.ShadowStats{Failed: 1, Dropped: 1, Match: 1})
 		})

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/fanin-go/fanin/internal/memstore"
@@ -27,7 +28,7 @@ func TestTenantsAndLookalikeKeysNeverMix(t *testing.T) {
 	type pair struct{ A, B string }
 	withNode(t, bothLayers, func(t *testing.T, n *node) {
 		options, keys := bothLayers, []pair{{"a:b", "c"}, {"a", "b:c"}, {"{a}", "}"}, {"", "a:b:c"}}
-		options.Share, options.Window = loaders.PartitionBy(tenantOf), batchWindow
+		options.Share = loaders.PartitionBy(tenantOf)
 		first := loaders.New(n.group, "pair", describing[pair](n.db), options)
 		second := loaders.New(n.peer(bothLayers).group, "pair", describing[pair](n.db), options)
 		for _, l := range []*loaders.Loader[pair, string]{first, first, second} {
@@ -38,7 +39,7 @@ func TestTenantsAndLookalikeKeysNeverMix(t *testing.T) {
 					wantEqual(t, "value", values[i], fmt.Sprintf("%s %#v v1", tenant, key))
 				}
 			}
-			elapse(batchWindow)
+			synctest.Wait()
 		}
 		wantEqual(t, "fetches", n.db.Calls(), 2)
 	})

@@ -73,6 +73,9 @@ type Caller struct {
 	// Coming is how many keys the caller has left, or zero for a lone key. Until
 	// [Caller.Done], the queues that it adds to send only full batches.
 	Coming int
+	// Outage is set once a list has waited for its source in vain. The rest of its
+	// keys may use a cache, but get this error in place of another wait.
+	Outage error
 
 	pinned [2]interface{ unpin() }
 }

@@ -23,12 +23,13 @@ type lane[K comparable, V any] struct {
 
 // flight is one execution for one key, which scopes can share while its hold is valid.
 type flight[K comparable, V any] struct {
-	lane  *lane[K, V]
-	key   K
-	route Route
-	alone *batcher.Alone[Item[V]]
-	hold  coherence.Hold // taken before any read
-	began time.Duration
+	lane   *lane[K, V]
+	key    K
+	route  Route
+	alone  *batcher.Alone[Item[V]]
+	hold   coherence.Hold // taken before any read
+	began  time.Duration
+	outage error // if set, the answer to a miss in Redis
 
 	// These belong to the goroutine that runs the flight's batch.
 	token   cache.Token
@@ -52,6 +53,7 @@ func (l *Layers[K, V]) Load(c *batcher.Caller, partition string, route Route, lo
 	}
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
+	load.Solo = load.Solo || c.Outage != nil // nobody else may get its error
 	older, shared := ln.flights[load.Key], route.Layered() && !load.Solo
 	if older != nil && shared && older.hold.Valid() {
 		joined, overdue := older.ticket.Join(c)
@@ -66,7 +68,7 @@ func (l *Layers[K, V]) Load(c *batcher.Caller, partition string, route Route, lo
 		return item, t
 	}
 
-	f := &flight[K, V]{lane: ln, key: load.Key, route: route, alone: load.Alone, began: l.Keeper.Crew.Now()}
+	f := &flight[K, V]{lane: ln, key: load.Key, route: route, alone: load.Alone, outage: c.Outage, began: l.Keeper.Crew.Now()}
 	f.hold = l.Keeper.Holds.Take(l.kind, partition, l.Keys.AppendID(make([]byte, 0, 64), &f.key))
 	if shared {
 		f.older, ln.flights[f.key] = older, f

@@ -74,8 +74,8 @@ type Config[K comparable, V any] struct {
 	// Codec may hang or exit if it is foreign.
 	Codec        cache.Codec[V]
 	ForeignCodec bool
-	// Detach, if set, returns a value that keeps no other of its batch alive.
-	Detach func(V) (V, error)
+	// Copy is nil if values are immutable.
+	Copy func(V) (V, error)
 
 	AllowsStale         func(error) bool
 	StaleBeforeDeadline time.Duration
@@ -93,6 +93,7 @@ type Layers[K comparable, V any] struct {
 	redis     batcher.Batcher[K, Item[V]]
 	keySize   func(K) int
 	valueSize func(V) int
+	move      func(V) V // or nil
 
 	public *lane[K, V]
 	lanes  sync.Map // of partitions' names to their lanes
@@ -112,7 +113,7 @@ func New[K comparable, V any](config Config[K, V]) *Layers[K, V] {
 	l := &Layers[K, V]{
 		Config: config, kind: config.Keeper.Holds.Kind(config.Kind),
 		shelf:   shelf[K, V]{config.Process, maphash.MakeSeed()},
-		keySize: values.Size[K](), valueSize: values.Size[V](),
+		keySize: values.Size[K](), valueSize: values.Size[V](), move: values.Detach[V](),
 		// Redis has its own queues and reserve, so a hung database delays no hit.
 		// Its calls have their own deadlines, and fail to the source.
 		redis: batcher.Batcher[K, Item[V]]{

@@ -59,7 +59,11 @@ func (ln redisStep[K, V]) Run(b *batcher.Batch[K, Item[V]]) {
 		return
 	}
 	b.Forward(results, &ln.toSource, func(slot int) (load batcher.Load[K, Item[V]], missed bool) {
-		if f := misses[slot]; f != nil {
+		switch f := misses[slot]; {
+		case f == nil:
+		case f.outage != nil:
+			results[slot].Err = f.outage
+		default:
 			return batcher.Load[K, Item[V]]{Key: f.key, Alone: f.alone, Solo: !f.route.Policy.Coalesce}, true
 		}
 		return load, false
@@ -151,7 +155,7 @@ func (ln *lane[K, V]) keep(flights []*flight[K, V], rows []batcher.Result[Item[V
 // put stores an item in the process layer, for no longer than its provenance
 // allows, and notes in the item who else has it now.
 func (ln *lane[K, V]) put(f *flight[K, V], item *Item[V]) {
-	detached := item.Unshared || !item.Found || ln.Detach == nil
+	read := *item
 	item.Unshared = item.Unshared && !f.route.Process && !f.route.shadow
 	if !f.route.Process || f.noWrite {
 		return
@@ -162,8 +166,8 @@ func (ln *lane[K, V]) put(f *flight[K, V], item *Item[V]) {
 		f.noWrite = true
 		return
 	}
-	if !detached {
-		value, err := ln.Detach(item.Value)
+	if read.Found && read.From == FromSource {
+		value, err := ln.detach(read)
 		if err != nil {
 			return
 		}
@@ -172,6 +176,17 @@ func (ln *lane[K, V]) put(f *flight[K, V], item *Item[V]) {
 	p, now := f.route.Policy, ln.Keeper.Crew.Now()
 	ttl := min(p.Jittered(p.ProcessTTL, item.Found), item.Provenance.Until-now)
 	ln.shelf.set(ln.partition, ln.Keys.Clone(f.key), *item, size+ln.keySize(f.key), ttl, Provenance{f.hold, now + ttl})
+}
+
+// detach returns a value that keeps no other of its batch alive.
+func (l *Layers[K, V]) detach(item Item[V]) (V, error) {
+	switch {
+	case l.Copy != nil && !item.Unshared:
+		return l.Copy(item.Value)
+	case l.move != nil:
+		return l.move(item.Value), nil
+	}
+	return item.Value, nil
 }
 
 func (ln *lane[K, V]) fill(trip Trip, flights []*flight[K, V], rows []batcher.Result[Item[V]]) {

@@ -27,6 +27,8 @@ type Waiter[K comparable, V any] struct {
 	// that a list reads it once for each.
 	checked  *batcher.Batch[K, Item[V]]
 	caughtUp bool
+	// Covered is the latest error that a stale item stood in for.
+	Covered error
 }
 
 // Wait follows a ticket to its item, and returns the batch that ended the wait. If
@@ -54,14 +56,16 @@ func (l *Layers[K, V]) Wait(c *batcher.Caller, w *Waiter[K, V], partition string
 			return item, nil, c.Context.Err()
 		}
 		item, err := t.Result()
+		if item.From == FromStale {
+			stale = item
+		}
 		if next := t.Next(); next.Batch != nil {
-			if t = next; item.From == FromStale {
-				stale = item
-			}
+			t = next
 			continue
 		}
 		if err != nil && stale.Found {
 			if allowed, _ := work.Try(l.Keeper.Crew, func() (bool, error) { return l.AllowsStale(err), nil }); allowed && stands() {
+				w.Covered = err
 				return stale, t.Batch, nil
 			}
 		}
