@@ -15,6 +15,7 @@ import (
 	"github.com/99designs/gqlgen/graphql"
 	"github.com/vektah/gqlparser/v2/ast"
 
+	"github.com/fanin-go/fanin/graph/internal/tally"
 	"github.com/fanin-go/fanin/internal/scope"
 	"github.com/fanin-go/fanin/loaders"
 	"github.com/fanin-go/fanin/reqscope"
@@ -54,9 +55,17 @@ var _ graphql.OperationInterceptor = (*extension)(nil)
 
 func (*extension) ExtensionName() string { return "Fanin" }
 
-func (e *extension) Validate(graphql.ExecutableSchema) error {
+func (e *extension) Validate(schema graphql.ExecutableSchema) error {
 	if e.group == nil {
 		return errors.New("fanin: graph.Extension needs a group from loaders.NewGroup, not nil")
+	}
+	if level, ok := schema.(interface{ Tally() *tally.Counts }); ok {
+		counts := level.Tally()
+		e.group.ReportExecutor(func() loaders.ExecutorStats {
+			return loaders.ExecutorStats{
+				Operations: counts.Operations.Load(), FallbackOperations: counts.FallbackOperations.Load(), FallbackFields: counts.FallbackFields.Load(),
+			}
+		})
 	}
 	return nil
 }

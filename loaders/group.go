@@ -80,9 +80,10 @@ type Group struct {
 	shadowJobs              shadow.Limit
 	policyClock             policy.Clock
 
-	mu      sync.Mutex // guards loaders and kinds
-	loaders []member
-	kinds   map[string]keys.ID
+	mu        sync.Mutex // guards the fields below
+	loaders   []member
+	kinds     map[string]keys.ID
+	executors []func() ExecutorStats
 }
 
 // member is a loader of any type.

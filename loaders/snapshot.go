@@ -1,6 +1,7 @@
 package loaders
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -21,6 +22,13 @@ func (g *Group) Stats() Stats {
 	if outbox := g.outbox.Load(); outbox != nil {
 		stats.Outbox = new(*outbox)
 	}
+	g.mu.Lock()
+	executors := g.executors
+	g.mu.Unlock()
+	for _, counts := range executors {
+		sum, more := cmp.Or(stats.Executor, &ExecutorStats{}), counts()
+		stats.Executor = &ExecutorStats{sum.Operations + more.Operations, sum.FallbackOperations + more.FallbackOperations, sum.FallbackFields + more.FallbackFields}
+	}
 	var flights layers.Flights
 	batches := batcher.Unfinished(g.crew)
 	for _, loader := range g.members() {
@@ -34,6 +42,13 @@ func (g *Group) Stats() Stats {
 
 // ReportOutbox is for a relay to put its state in [Group.Stats].
 func (g *Group) ReportOutbox(stats OutboxStats) { g.outbox.Store(&stats) }
+
+// ReportExecutor is for the gqlgen extension to add a schema's counts to [Group.Stats].
+func (g *Group) ReportExecutor(counts func() ExecutorStats) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.executors = append(g.executors, counts)
+}
 
 // Usage returns what the group's loaders have done in the scope of ctx, by name.
 func (g *Group) Usage(ctx context.Context) (usage []Usage) {

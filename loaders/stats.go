@@ -10,8 +10,10 @@ type Stats struct {
 	Breaker string   `json:"breaker"`
 	Log     LogStats `json:"log"`
 	// Outbox is nil until a relay has reported.
-	Outbox  *OutboxStats  `json:"outbox"`
-	Loaders []LoaderStats `json:"loaders"`
+	Outbox *OutboxStats `json:"outbox"`
+	// Executor is nil unless a level schema is served with the gqlgen extension.
+	Executor *ExecutorStats `json:"executor"`
+	Loaders  []LoaderStats  `json:"loaders"`
 }
 
 // CoalescingStats describes the flights that scopes can share.
@@ -155,6 +157,16 @@ type OutboxStats struct {
 	Relayed uint64 `json:"relayed"`
 	// Failing reports that the relay's last round failed.
 	Failing bool `json:"failing"`
+}
+
+// ExecutorStats describes the level executor.
+type ExecutorStats struct {
+	// Operations counts those that it ran, and FallbackOperations those that it
+	// left to gqlgen.
+	Operations         uint64 `json:"operations"`
+	FallbackOperations uint64 `json:"fallbackOperations"`
+	// FallbackFields counts the subtrees of its own operations that it left to gqlgen.
+	FallbackFields uint64 `json:"fallbackFields"`
 }
 
 // Usage is what one loader has done in one scope.

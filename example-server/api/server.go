@@ -1,7 +1,7 @@
 // Package api is the example's GraphQL server.
 package api
 
-//go:generate go tool gqlgen generate
+//go:generate go run github.com/fanin-go/fanin/graph/faningen generate
 
 import (
 	"context"
@@ -39,7 +39,7 @@ func NewHandler(group *loaders.Group, store *data.Store, feed *data.Feed) http.H
 	config.Complexity.Query.Posts = func(item, _, first int) int { return perItem(item, first) }
 	config.Complexity.Post.Comments = perItem
 
-	server := handler.New(NewExecutableSchema(config))
+	server := handler.New(NewLevelSchema(config))
 	server.AddTransport(transport.Websocket{KeepAlivePingInterval: 10 * time.Second, InitTimeout: 10 * time.Second})
 	server.AddTransport(transport.SSE{KeepAlivePingInterval: 10 * time.Second})
 	server.AddTransport(transport.MultipartMixed{})

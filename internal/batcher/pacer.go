@@ -65,6 +65,9 @@ func (w *Wave) Gather() Reason {
 	}
 }
 
+// Quiet reports that no goroutine but the caller, and pacers, is running or runnable.
+func Quiet() bool { return schedulerLoad() <= uint64(pacers.Load())+1 }
+
 var samples = sync.Pool{New: func() any {
 	return &[2]metrics.Sample{{Name: "/sched/goroutines/runnable:goroutines"}, {Name: "/sched/goroutines/running:goroutines"}}
 }}

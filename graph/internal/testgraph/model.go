@@ -2,7 +2,7 @@
 // tests supply its resolvers.
 package testgraph
 
-//go:generate go tool gqlgen generate
+//go:generate go run github.com/fanin-go/fanin/graph/faningen generate
 
 // User is what the tests' loader loads.
 type User struct {
