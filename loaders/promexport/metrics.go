@@ -30,6 +30,12 @@ func emitGroup(s *scrape, g loaders.Stats) {
 	s.counter("invalidations_failed_total", "Targets that did not reach the store at first.", g.Log.FailedInvalidations)
 	s.gauge("invalidations_pending", "Targets that are still being retried.", float64(g.Log.PendingInvalidations))
 
+	if e := g.Executor; e != nil {
+		const help = "Operations on a level schema, by the executor that ran them."
+		s.counter("operations_total", help, e.Operations, label{"executor", "level"})
+		s.counter("operations_total", help, e.FallbackOperations, label{"executor", "gqlgen"})
+		s.counter("fallback_fields_total", "Subtrees that the level executor left to gqlgen.", e.FallbackFields)
+	}
 	if o := g.Outbox; o != nil {
 		s.gauge("outbox_pending", "Rows that wait in the outbox.", float64(o.Pending))
 		s.gauge("outbox_lag_seconds", "Age of the oldest row in the outbox.", o.LagMs/1000)

@@ -16,11 +16,12 @@ func TestEachStatisticReachesItsOwnSeries(t *testing.T) {
 	c := NewCollector(loadertest.NewGroup(t, loaders.Config{})).(*collector)
 	c.stats = func() loaders.Stats {
 		return loaders.Stats{
-			Process: loaders.CoalescingStats{ActiveLeaders: 2, ActiveFollowers: 3, OldestLeaderAgeMs: new(4000.0)},
-			Memory:  loaders.MemoryStats{Bytes: 5, MaxBytes: 6, Entries: 7},
-			Breaker: "open",
-			Log:     loaders.LogStats{Reads: 8, Errors: 9, Applied: 10, Resets: 11, AgeMs: new(12000.0), Invalidations: 13, FailedInvalidations: 14, PendingInvalidations: 15},
-			Outbox:  &loaders.OutboxStats{Pending: 16, LagMs: 17000, Relayed: 18, Failing: true},
+			Process:  loaders.CoalescingStats{ActiveLeaders: 2, ActiveFollowers: 3, OldestLeaderAgeMs: new(4000.0)},
+			Memory:   loaders.MemoryStats{Bytes: 5, MaxBytes: 6, Entries: 7},
+			Breaker:  "open",
+			Log:      loaders.LogStats{Reads: 8, Errors: 9, Applied: 10, Resets: 11, AgeMs: new(12000.0), Invalidations: 13, FailedInvalidations: 14, PendingInvalidations: 15},
+			Outbox:   &loaders.OutboxStats{Pending: 16, LagMs: 17000, Relayed: 18, Failing: true},
+			Executor: &loaders.ExecutorStats{Operations: 47, FallbackOperations: 48, FallbackFields: 49},
 			Loaders: []loaders.LoaderStats{{
 				Name: "user", MemoHits: 19, ProcessHits: 20, RedisHits: 21, SourceKeys: 22, ScopeCoalesced: 23, GroupCoalesced: 24,
 				Stale: 25, Unscoped: 26, Oversized: 27, Queued: 28, Reasons: map[string]uint64{"idle": 29, "full": 30},
@@ -39,6 +40,7 @@ func TestEachStatisticReachesItsOwnSeries(t *testing.T) {
 		"log_reads_total": 8, "log_errors_total": 9, "log_applied_total": 10, "log_resets_total": 11, "log_age_seconds": 12,
 		"invalidations_total": 13, "invalidations_failed_total": 14, "invalidations_pending": 15,
 		"outbox_pending": 16, "outbox_lag_seconds": 17, "outbox_relayed_total": 18, "outbox_failing": 1,
+		"operations_total level": 47, "operations_total gqlgen": 48, "fallback_fields_total": 49,
 		"hits_total memo": 19, "hits_total process": 20, "hits_total redis": 21, "source_keys_total": 22,
 		"coalesced_total scope": 23, "coalesced_total group": 24,
 		"stale_total": 25, "unscoped_total": 26, "oversized_total": 27, "queued_keys": 28, "batches_total idle": 29, "batches_total full": 30,

@@ -19,10 +19,11 @@ func NewCollector(group *loaders.Group) prometheus.Collector {
 	age := 0.0
 	labels := prometheus.Labels{"group": group.Stats().Namespace}
 	emitGroup(&scrape{descs: c.descs, constLabels: labels}, loaders.Stats{
-		Process: loaders.CoalescingStats{OldestLeaderAgeMs: &age},
-		Log:     loaders.LogStats{AgeMs: &age},
-		Outbox:  &loaders.OutboxStats{},
-		Loaders: []loaders.LoaderStats{{Reasons: map[string]uint64{"": 0}}},
+		Process:  loaders.CoalescingStats{OldestLeaderAgeMs: &age},
+		Log:      loaders.LogStats{AgeMs: &age},
+		Outbox:   &loaders.OutboxStats{},
+		Executor: &loaders.ExecutorStats{},
+		Loaders:  []loaders.LoaderStats{{Reasons: map[string]uint64{"": 0}}},
 	})
 	return c
 }

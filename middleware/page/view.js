@@ -69,7 +69,7 @@ function tile(title, value, rows, drawing, tone = "") {
   return el("div", "tile", heading(title), el("p", "figure " + tone, value), list(rows), drawing);
 }
 
-function groupTiles({ process, memory, breaker, log, outbox }) {
+function groupTiles({ process, memory, breaker, log, outbox, executor }) {
   const latest = (read) => rates(overLoaders(read)).at(-1) ?? 0;
   const age = process.oldestLeaderAgeMs;
   return [
@@ -93,7 +93,9 @@ function groupTiles({ process, memory, breaker, log, outbox }) {
     !outbox ? tile("Outbox lag", "No relay", [], el("p", "soft", "None runs in this instance."), "earlier")
       : tile("Outbox lag", duration(outbox.lagMs), [["Pending", count(outbox.pending)], ["Relayed", count(outbox.relayed)]],
         gauge("source", (s) => s.outbox?.lagMs, duration), outbox.failing || outbox.lagMs >= laggingOutboxMs ? "bad" : ""),
-  ];
+    executor && tile("Level executor", plural(executor.operations, "operation"),
+      [["Operations left to gqlgen", count(executor.fallbackOperations)], ["Fields left to gqlgen", count(executor.fallbackFields)]], null),
+  ].filter(Boolean);
 }
 
 function policyWords(p) {
@@ -109,7 +111,7 @@ function policyWords(p) {
 }
 
 const reasonLabels = {
-  idle: "Process was idle", lull: "Keys stopped arriving", shared: "Requests shared it", limit: "Keys kept arriving", full: "Batch was full", window: "Window ended",
+  level: "Level was complete", idle: "Process was idle", lull: "Keys stopped arriving", shared: "Requests shared it", limit: "Keys kept arriving", full: "Batch was full", window: "Window ended",
   flush: "Flushed", overflow: "Earlier fetches were slow", retry: "Retry", direct: "Called directly",
 };
 
