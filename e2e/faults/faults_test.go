@@ -167,16 +167,19 @@ func (f *fleet) round(overlap bool) error {
 			continue
 		}
 		began := time.Now()
-		second := f.proxies[(victim+1)%instances]
+		other := (victim + 1) % instances
+		second := f.proxies[other]
 		switch n := f.random.IntN(4); {
 		case overlap && n == 0:
 			second.Cut()
+			f.severed[other] = true
 		case overlap && n == 1:
 			second.SetDelay(slowTrip / 2)
 		}
 		fault.inject(f, victim)
 		if overlap {
 			second.Restore()
+			f.severed[other] = false
 			second.SetDelay(0)
 		}
 		f.recovered()

@@ -30,6 +30,9 @@ type build struct {
 
 // fleet is three instances at work.
 type fleet struct {
+	// severed marks an instance whose link stays cut for the whole of a fault, so that it gets no hits.
+	severed [instances]bool
+
 	t *testing.T
 	// ctx ends with the first thing that goes wrong as its cause. Every wait then
 	// returns at once.
@@ -158,6 +161,9 @@ func (f *fleet) until(what string, step func() bool) {
 // that the next fault has something to break.
 func (f *fleet) awaitHits() {
 	for i := range instances {
+		if f.severed[i] {
+			continue
+		}
 		f.awaitMore([]int{i}, 300, processHits)
 		f.awaitMore([]int{i}, 300, redisHits)
 	}
