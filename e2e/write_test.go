@@ -111,8 +111,9 @@ func TestLookUpByEmailFollowsTheEmailAndTheRow(t *testing.T) {
 
 func TestSubscriptionEventsAreFreshAcrossInstances(t *testing.T) {
 	d := deploy(t)
+	d.untriggered("users")
 	writer, reader := d.start("all"), d.start("all")
-	const subscription = `subscription { commentAdded(postId: 41) { author { name } } }`
+	const subscription = `subscription { commentAdded(postId: 41) { body author { name } } }`
 	for transport, subscribe := range map[string]func() (next func() string){
 		"SSE": func() func() string {
 			request := must(http.NewRequestWithContext(t.Context(), http.MethodPost, reader.url+"/query", bytes.NewReader(operation(subscription))))
@@ -140,23 +141,27 @@ func TestSubscriptionEventsAreFreshAcrossInstances(t *testing.T) {
 				events <- next()
 			}
 		}()
-		for round := range 3 {
-			name := fmt.Sprint(transport, " round ", round)
-			writer.query(`mutation { renameUser(id: 42, name: %q) { id } }`, name)
-			// The subscription may not stand yet, so comment until an event shows the name.
-			servertest.Eventually(t, "an event shows "+name, func() bool {
-				writer.query(`mutation { addComment(postId: 41, authorId: 42, body: "x") { id } }`)
-				for {
-					select {
-					case event := <-events:
-						if strings.Contains(event, name) {
-							return true
-						}
-					case <-time.After(200 * time.Millisecond):
-						return false
-					}
+		comment := func(body string) { writer.query(`mutation { addComment(postId: 41, authorId: 42, body: %q) { id } }`, body) }
+		servertest.Eventually(t, "the subscription stands", func() bool { comment("probe"); return len(events) > 0 })
+		for round := range 4 {
+			servertest.Eventually(t, "the author is cached", func() bool { return reader.statements(func() { reader.name(42) }) == 0 })
+			name, body := fmt.Sprint(transport, " name ", round), fmt.Sprint(transport, " comment ", round)
+			if round%2 == 0 {
+				// An event can overtake the invalidation of its write. This one has none.
+				d.exec("update fanin_example.users set name = '" + name + "' where id = 42")
+			} else {
+				writer.query(`mutation { renameUser(id: 42, name: %q) { id } }`, name)
+			}
+			comment(body)
+			event := "probe"
+			servertest.Eventually(t, "an event follows the probes", func() bool {
+				for len(events) > 0 && strings.Contains(event, "probe") {
+					event = <-events
 				}
+				return !strings.Contains(event, "probe")
 			})
+			wantIn(t, event, body)
+			wantIn(t, event, name)
 		}
 	}
 }
