@@ -141,7 +141,9 @@ func TestSubscriptionEventsAreFreshAcrossInstances(t *testing.T) {
 				events <- next()
 			}
 		}()
-		comment := func(body string) { writer.query(`mutation { addComment(postId: 41, authorId: 42, body: %q) { id } }`, body) }
+		comment := func(body string) {
+			writer.query(`mutation { addComment(postId: 41, authorId: 42, body: %q) { id } }`, body)
+		}
 		servertest.Eventually(t, "the subscription stands", func() bool { comment("probe"); return len(events) > 0 })
 		for round := range 4 {
 			servertest.Eventually(t, "the author is cached", func() bool { return reader.statements(func() { reader.name(42) }) == 0 })
