@@ -312,3 +312,36 @@ func TestTwoGroupsWavesDoNotHoldEachOtherUp(t *testing.T) {
 		wantAtMost(t, "waves that waited for a lull", 40-n.stats().Reasons["idle"]-peer.stats().Reasons["idle"], 10)
 	})
 }
+
+func TestWorkersOfOneScopeDoNotKeepAHungFetchAlive(t *testing.T) {
+	for _, options := range []loaders.Options{{}, processOnly} {
+		withoutStore(t, options, func(t *testing.T, n *node) {
+			n.db.before = hangOnce()
+			scope, began := newScope(t), time.Now()
+			var workers sync.WaitGroup
+			for range 2 { // out of step, so that one of them always waits
+				workers.Go(func() {
+					for err := errBroken; err != nil; {
+						ctx, cancel := context.WithTimeout(scope, time.Second)
+						_, err = n.Load(ctx, 1)
+						cancel()
+					}
+				})
+				time.Sleep(500 * time.Millisecond)
+			}
+			workers.Wait()
+			wantAtMost(t, "the wait", time.Since(began), 2*time.Second)
+		})
+	}
+}
+
+func TestAScopeThatHasNotGivenUpSharesItsSlowFetch(t *testing.T) {
+	withoutStore(t, loaders.Options{}, func(t *testing.T, n *node) {
+		n.db.before = taking(10 * time.Second)
+		scope := newScope(t)
+		n.begin(scope, 1)
+		elapse(5 * time.Second)
+		n.wantIn(scope, 1, "v1")
+		n.db.wantBatches(t, "[1]")
+	})
+}

@@ -50,6 +50,8 @@ type Batch[K comparable, V any] struct {
 	// mixed says that its keys have several owners. paced is set while a goroutine
 	// watches its wave.
 	mixed, needsPacer, paced, borrowed bool
+	// doubted is set once a caller has left, after which its owner's are newcomers too.
+	doubted bool
 }
 
 // rareBatch is what a private loader's batch seldom needs.

@@ -199,3 +199,15 @@ func TestACallerMayLeaveWhileTheRunnerReadsItsBatch(t *testing.T) {
 		r.want(ticket, 0, context.Canceled)
 	})
 }
+
+func TestAnOwnerSharesItsOverdueBatchUntilACallerGivesUp(t *testing.T) {
+	withRig(t, func(t *testing.T, r *rig) {
+		ticket := r.add(1, hung)[0]
+		time.Sleep(3 * time.Second)
+		for _, want := range []bool{true, false} {
+			joined, _ := ticket.Join(caller(1))
+			wantEqual(t, "joined", joined, want)
+			ticket.Leave()
+		}
+	})
+}

@@ -89,7 +89,7 @@ func (t Ticket[K, V]) Join(c *Caller) (joined bool, overdue time.Duration) {
 		_, err := t.Result()
 		return err == nil, 0
 	}
-	if newcomer := b.wants[t.Slot] == 0 || b.queue.Shared && b.owner(t.Slot) != c.Owner; newcomer && b.state == running {
+	if newcomer := b.doubted || b.queue.Shared && b.owner(t.Slot) != c.Owner; newcomer && b.state == running {
 		if age := cfg.Crew.Now() - b.departed; age > max(leastPatience, b.patience, 2*time.Duration(cfg.took.Load())) {
 			return false, age
 		}
@@ -112,6 +112,7 @@ func (t Ticket[K, V]) Leave() {
 	if b.state != finished {
 		b.wants[t.Slot]--
 		b.wanted--
+		b.doubted = true
 	}
 	if b.wanted == 0 && b.state == running {
 		b.rarely().left = b.queue.Batcher.Crew.Now()
