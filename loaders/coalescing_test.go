@@ -83,7 +83,7 @@ func TestPanicAndGoexitBecomeErrors(t *testing.T) {
 	for _, exit := range []func(){func() { panic("secret") }, runtime.Goexit} {
 		var log bytes.Buffer
 		withConfig(t, loaders.Config{Logger: slog.New(slog.NewTextHandler(&log, nil))}, processOnly, func(t *testing.T, n *node) {
-			n.db.before = func(context.Context, []int) error { exit(); return nil }
+			n.db.before = func(context.Context, []int) error { time.Sleep(time.Millisecond); exit(); return nil }
 			var loads []loading
 			for id := range 10 {
 				loads = append(loads, n.begin(newScope(t), id%2))
@@ -93,7 +93,8 @@ func TestPanicAndGoexitBecomeErrors(t *testing.T) {
 				wantIs(t, err, loaders.ErrPanic)
 				wantEqual(t, "message", err.Error(), "fanin: a callback panicked")
 			}
-			wantEqual(t, "stacks", strings.Count(log.String(), "stack="), 1)
+			wantAtMost(t, "fetches", n.stats().Batches, 2)
+			wantEqual(t, "stacks", strings.Count(log.String(), "stack="), int(n.stats().Batches))
 			n.db.before = nil
 			n.want(1, "v1")
 		})

@@ -3,6 +3,7 @@ package loaders
 import (
 	"context"
 	"hash/maphash"
+	"runtime"
 
 	"github.com/fanin-go/fanin/internal/keys"
 	"github.com/fanin-go/fanin/internal/scope"
@@ -103,7 +104,7 @@ const (
 	// maxDepth is how deep fetches may nest.
 	maxDepth = 10_000
 	// maxDirect is how many direct fetches a loader may run at once. It ends the
-	// recursion of a fetch that drops its context, before the stack overflows.
+	// recursion of a fetch that drops its context and changes goroutine.
 	maxDirect = 100_000
 )
 
@@ -123,8 +124,12 @@ func (l *Loader[K, V]) descend(c *fetchContext, keys []K, running int32) error {
 		}
 		depth++
 	}
-	if depth >= maxDepth || running > maxDirect {
+	if depth >= maxDepth || running > maxDirect || running > maxDepth && stackIsDeep() {
 		return l.errorf("fetches are nested too deeply, perhaps in a cycle; keep the ids in the value, and load them in a resolver")
 	}
 	return nil
 }
+
+// stackIsDeep tells the recursion of a fetch that drops its context from many
+// fetches side by side, before the stack overflows. Each takes over ten frames.
+func stackIsDeep() bool { return runtime.Callers(10*maxDepth, make([]uintptr, 1)) > 0 }

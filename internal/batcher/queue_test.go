@@ -36,7 +36,7 @@ func TestAWindowEndsOnTimeOrWhenFullOrFlushed(t *testing.T) {
 		r.add(1, 1, 2, 3)
 		time.Sleep(time.Second - 1)
 		r.wantSent("[1 2] full")
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		r.wantSent("[3] window")
 		r.add(1, 4)
 		r.Flush()
