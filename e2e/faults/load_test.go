@@ -67,6 +67,9 @@ func (f footprint) String() string {
 	return fmt.Sprintf("%d goroutines, %.2f MiB of heap, %.2f MiB of stacks", f.goroutines, mebibytes(f.heap), mebibytes(f.stacks))
 }
 
+// endless is the patience of callers that have no deadline.
+const endless = -1
+
 // hang sends 100 requests a second, on a fake clock, to a source that never
 // answers. It returns the footprint after three minutes and after five.
 func hang(t *testing.T, options loaders.Options, patience time.Duration, heedsContext bool) (early, late footprint) {
@@ -87,8 +90,12 @@ func hang(t *testing.T, options loaders.Options, patience time.Duration, heedsCo
 			for range minutes * 60 * 100 {
 				id := int(time.Now().UnixMilli())
 				callers.Go(func() {
-					ctx, cancel := context.WithTimeout(t.Context(), patience)
-					defer cancel()
+					ctx := t.Context()
+					if patience != endless { // a stopped timer that is far off lingers in the heap
+						limited, cancel := context.WithTimeout(ctx, patience)
+						defer cancel()
+						ctx = limited
+					}
 					if _, err := loadInScope(ctx, rows, 0, id); !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, loaders.ErrUnavailable) {
 						t.Errorf("got %v, want a timeout", err)
 					}
@@ -117,10 +124,10 @@ func TestASourceThatHangsForGood(t *testing.T) {
 	}{
 		{"private", loaders.Options{}, time.Second, true, 0},
 		{"shared", cachedInProcess, time.Second, true, 0},
-		{"shared, with patient callers", cachedInProcess, time.Hour, true, 0},
+		{"shared, with patient callers", cachedInProcess, endless, true, 0},
 		{"private, ignoring its context", loaders.Options{}, time.Second, false, 100},
 		{"shared, ignoring its context", cachedInProcess, time.Second, false, 100},
-		{"shared, ignoring its context, with patient callers", cachedInProcess, time.Hour, false, 2},
+		{"shared, ignoring its context, with patient callers", cachedInProcess, endless, false, 2},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			early, late := hang(t, c.options, c.patience, c.heedsContext)
