@@ -4,6 +4,7 @@ import (
 	"context"
 	"hash/maphash"
 	"runtime"
+	"sync/atomic"
 
 	"github.com/fanin-go/fanin/internal/keys"
 	"github.com/fanin-go/fanin/internal/scope"
@@ -18,6 +19,7 @@ type fetchContext struct {
 	partition string
 	by        *partitioner // nil unless the loader is partitioned
 	shared    bool         // see Batch.Shared
+	asked     atomic.Bool  // something has read the partition
 
 	// A direct fetch knows the one that it runs in, and a digest of its own keys.
 	outer  *fetchContext
@@ -46,9 +48,11 @@ func (c *fetchContext) Value(key any) any {
 	switch key := key.(type) {
 	case fetchKey:
 		return c
+	case scope.PartitionIgnored:
+		return c.by != nil && !c.asked.Load()
 	case *partitioner:
 		if key == c.by {
-			return c.partition
+			return c.ask()
 		}
 	}
 	if value := c.Context.Value(key); value != nil || c.values == nil {
@@ -57,10 +61,18 @@ func (c *fetchContext) Value(key any) any {
 	return c.values.Value(key)
 }
 
+// ask returns the partition, and notes that in the fetches that it came from.
+func (c *fetchContext) ask() string {
+	for fetch := c; fetch != nil && fetch.partition == c.partition; fetch = fetch.outer {
+		fetch.asked.Store(true)
+	}
+	return c.partition
+}
+
 // Partition returns, inside a fetch, the partition that is being fetched.
 func Partition(ctx context.Context) string {
 	if fetch, ok := ctx.Value(fetchKey{}).(*fetchContext); ok {
-		return fetch.partition
+		return fetch.ask()
 	}
 	return ""
 }

@@ -60,8 +60,8 @@ func tablesOf(ctx context.Context, conn *pgconn.PgConn, plan *node) (tables map[
 type security struct {
 	// Readers are the functions that name a setting, or call one that does.
 	Readers []string
-	// Applied are the tables on which the role is under a policy that reads one.
-	Applied []uint32
+	// Versions has the row version of each of them, by id.
+	Versions map[uint32]string
 	// Locked are the relations that the transaction has used, views among them.
 	Locked []uint32
 	Role   string
@@ -70,7 +70,7 @@ type security struct {
 
 // Objects that users create have ids from 16384. Languages 12 and 13 are compiled.
 const securitySQL = `with recursive functions as materialized (
-	select proname::text as name, lower(pg_catalog.pg_get_functiondef(oid)) as body
+	select oid, xmin::text as version, proname::text as name, lower(pg_catalog.pg_get_functiondef(oid)) as body
 	from pg_catalog.pg_proc where oid >= 16384 and prokind = 'f' and prolang not in (12, 13)
 ), signs(name, sign) as (
 	select null::text collate "C", lower('''' || setting || '''') collate "C" from pg_catalog.json_array_elements_text($1) setting
@@ -78,32 +78,29 @@ const securitySQL = `with recursive functions as materialized (
 )
 select pg_catalog.json_build_object(
 	'Readers', array(select name from signs where name is not null),
-	'Applied', array(select distinct polrelid::int8 from pg_catalog.pg_policy where $2 and pg_catalog.row_security_active(polrelid)
-		and exists(select from signs where strpos(replace(lower(pg_catalog.pg_get_expr(polqual, polrelid)), '"', '') collate "C", sign) > 0)),
+	'Versions', (select json_object_agg(oid, version) from functions where name collate "C" in (select name from signs)),
 	'Locked', array(select distinct c.oid::int8 from pg_catalog.pg_locks join pg_catalog.pg_class c on c.oid = relation
 		where pid = pg_catalog.pg_backend_pid() and c.oid >= 16384 and relkind in ('r', 'p', 'v', 'm', 'f')),
 	'Role', rolname, 'Exempt', rolsuper or rolbypassrls)
 from pg_catalog.pg_roles where rolname = current_user`
 
-// securityOf fills in Applied only if asked, since that reads every policy.
-func securityOf(ctx context.Context, conn *pgconn.PgConn, settings []string, applied bool) (s security, err error) {
+func securityOf(ctx context.Context, conn *pgconn.PgConn, settings []string) (s security, err error) {
 	names, err := json.Marshal(settings)
 	if err != nil {
 		return s, err
 	}
-	flag := []byte("false")
-	if applied {
-		flag = []byte("true")
-	}
-	err = queryJSON(ctx, conn, &s, securitySQL, names, flag)
+	err = queryJSON(ctx, conn, &s, securitySQL, names)
 	return s, err
 }
 
 // stampSQL gives a text that changes with whatever decides which policies apply
-// to some relations: their definitions, owners and policies, and the role.
+// to some relations: their definitions, owners and policies, and the role. Functions
+// cannot be locked, so it never repeats unless they have the versions that were judged.
 const stampSQL = `select pg_catalog.to_json(pg_catalog.md5(array(
 	select row(c.oid, c.xmin, pg_catalog.row_security_active(c.oid), current_user,
 		array(select xmin from pg_catalog.pg_policy where polrelid = c.oid order by polname),
 		(select row(r.xmin, rolsuper, rolbypassrls) from pg_catalog.pg_rewrite r, pg_catalog.pg_roles o
 			where c.relkind = 'v' and ev_class = c.oid and rulename = '_RETURN' and o.oid = c.relowner))
-	from pg_catalog.pg_class c where c.oid = any('%s') order by c.oid)::text))::text /* fanin */`
+	from pg_catalog.pg_class c where c.oid = any('%s') order by c.oid)::text || (
+	select case count(*) when %d then '' else pg_catalog.random()::text end
+	from pg_catalog.pg_proc where oid = any('%s') and xmin::text = any('%s'))))::text /* fanin */`

@@ -3,10 +3,16 @@ package pg
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/fanin-go/fanin/internal/scope"
 )
+
+var errPartitionIgnored = errors.New("the loader is partitioned, but its query function never read the partition, so each partition would get the rows of all; " +
+	"pass loaders.Partition(ctx) to the query, or add pg.SetPartition, or pg.SameForAll() if the rows are the same for all")
 
 // newFunction returns a reader over a query function.
 func newFunction[K comparable, Row any](db *pgxpool.Pool, query func(context.Context, Conn, []K) ([]Row, error), options []Option) *reader[K, Row] {
@@ -19,6 +25,9 @@ func newFunction[K comparable, Row any](db *pgxpool.Pool, query func(context.Con
 		call := func(ctx context.Context) (err error) {
 			defer func() { err = cmp.Or(checked.end(err == nil, len(rows) > 0), err) }()
 			rows, err = query(ctx, checked, keys)
+			if err == nil {
+				err = checked.checkPool(ctx)
+			}
 			return err
 		}
 		// The function may load from other loaders while it holds a
@@ -48,6 +57,9 @@ func newFunction[K comparable, Row any](db *pgxpool.Pool, query func(context.Con
 		}
 		if err != nil {
 			return result[K, Row]{}, err
+		}
+		if len(rows) > 0 && !r.tenancy.used() && !r.tenancy.allCommon && ctx.Value(scope.PartitionIgnored{}) == true {
+			return result[K, Row]{}, errPartitionIgnored
 		}
 		// Pointers into rows would let one cached row keep them all alive.
 		found := result[K, Row]{rows: make([]*Row, len(rows))}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -21,6 +22,8 @@ type lentConn[K comparable, Row any] struct {
 	// tx and its server are nil outside a transaction.
 	tx     *sharedTx
 	server *server
+	// borrowed is set once the function has sent a query this way.
+	borrowed atomic.Bool
 
 	mu sync.Mutex // guards the rest
 	// refusal fails the fetch, even if the function ignores it.
@@ -73,6 +76,7 @@ type loan struct {
 }
 
 func (c *lentConn[K, Row]) borrow(ctx context.Context) (loan, error) {
+	c.borrowed.Store(true)
 	if c.tx != nil {
 		return loan{c.tx, c.tx.Conn(), c.server, c.tx.session.do, func() {}}, nil
 	}
@@ -82,6 +86,24 @@ func (c *lentConn[K, Row]) borrow(ctx context.Context) (loan, error) {
 	}
 	alone := func(ctx context.Context, use func(context.Context) error) error { return use(ctx) }
 	return loan{conn, conn.Conn(), serverOf(conn.Conn()), alone, func() { release(ctx, conn) }}, nil
+}
+
+// checkPool follows a function that did not use its Conn, and so may have read the
+// pool itself. The pool hands out its latest connection first.
+func (c *lentConn[K, Row]) checkPool(ctx context.Context) error {
+	if !c.mayCache || c.borrowed.Load() {
+		return nil
+	}
+	l, err := c.borrow(ctx)
+	if err != nil {
+		return err
+	}
+	defer l.release()
+	if l.server.passed.Load() {
+		return nil
+	}
+	l.server.met.Store(true)
+	return l.server.probe(ctx, l.Conn)
 }
 
 // check is a statement of ours that follows the function's, in its transaction.
@@ -94,7 +116,7 @@ type check struct {
 func (c *lentConn[K, Row]) admit(ctx context.Context, l loan, queries ...*pgx.QueuedQuery) (checks []check, err error) {
 	var protections []*protection
 	for _, query := range queries {
-		p, err := c.judge(ctx, l, query)
+		p, err := c.judge(ctx, l, query, c.mayCache && len(queries) == 1) // a batch may make its own settings
 		if err != nil {
 			return nil, err
 		}
@@ -142,7 +164,7 @@ func (c *lentConn[K, Row]) expect(sql string, read func(pgx.Row) error) check {
 	}}
 }
 
-func (c *lentConn[K, Row]) judge(ctx context.Context, l loan, query *pgx.QueuedQuery) (_ *protection, err error) {
+func (c *lentConn[K, Row]) judge(ctx context.Context, l loan, query *pgx.QueuedQuery, shared bool) (_ *protection, err error) {
 	sql := query.SQL
 	options, args := splitOptions(query.Arguments)
 	for _, option := range options {
@@ -157,11 +179,11 @@ func (c *lentConn[K, Row]) judge(ctx context.Context, l loan, query *pgx.QueuedQ
 		return nil, nil
 	}
 	v := r.verdicts.get(sql)
-	if v == nil {
+	if v == nil || shared && !v.shared {
 		if err := l.alone(ctx, func(ctx context.Context) error {
-			v, err = r.tenancy.judge(ctx, l.raw, sql, c.partition)
+			v, err = r.tenancy.judge(ctx, l.raw, sql, c.partition, shared)
 			return err
-		}); errors.Is(err, errUnprotected) {
+		}); errors.Is(err, errUnprotected) || errors.Is(err, errUnset) {
 			return nil, c.refuse(err)
 		} else if err != nil {
 			return nil, err

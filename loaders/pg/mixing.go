@@ -1,14 +1,12 @@
 package pg
 
 import (
-	"database/sql/driver"
+	"context"
 	"errors"
-	"fmt"
-	"reflect"
 	"slices"
 	"strings"
 
-	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5/pgconn"
 )
 
 const perKey = "so a key's rows would depend on the other keys of its batch; "
@@ -18,6 +16,8 @@ var (
 		"put it in a lateral join on unnest($1), as in the example of ManyWithArgs")
 	errAggregate = errors.New("an aggregate without GROUP BY takes the rows of all keys together, " + perKey +
 		"group by the key's column, or put it in a lateral join on unnest($1)")
+	errGroup = errors.New("a GROUP BY puts the rows of several keys in one group, " + perKey +
+		"add the key's column to its list, or with ManyWithArgs the ordinality")
 	errWindow = errors.New("a window takes the rows of several keys together, " + perKey +
 		"add the key's column to its PARTITION BY, or with ManyWithArgs the ordinality")
 	errDistinct = errors.New("a DISTINCT ON chooses among the rows of several keys, " + perKey +
@@ -32,8 +32,32 @@ type mixing struct {
 	keys   trace
 }
 
+// mixesAnywhere is [mixes], and also looks into the routines that get the keys.
+func mixesAnywhere(ctx context.Context, conn *pgconn.PgConn, text tokens, plan *node, tables map[string]table, parameter, depth int) (refusal, err error) {
+	var calls []column
+	for step := range plan.all() {
+		calls = append(calls, step.groupCalls()...)
+	}
+	aggregates, err := lookUp[[]string](ctx, conn, aggregatesSQL, calls, "")
+	if err != nil {
+		return nil, err
+	}
+	if refusal := mixes(text, plan, tables, aggregates, parameter); refusal != nil {
+		return refusal, nil
+	}
+	return mixesInside(ctx, conn, plan, parameter, depth)
+}
+
+// groupCalls returns what a step calls for each of its groups.
+func (n *node) groupCalls() []column {
+	if len(n.GroupKey) == 0 {
+		return nil
+	}
+	return lex(strings.Join(n.Output, ", ") + ", " + n.Filter).calls()
+}
+
 // mixes says what is wrong with a statement if a parameter holds a batch's keys.
-func mixes(text tokens, plan *node, tables map[string]table, parameter int) error {
+func mixes(text tokens, plan *node, tables map[string]table, aggregates []string, parameter int) error {
 	m := mixing{text, plan, tables, newTrace(func(e expression) bool { return e.uses(parameter) })}
 	for step := range plan.all() {
 		switch {
@@ -41,13 +65,17 @@ func mixes(text tokens, plan *node, tables map[string]table, parameter int) erro
 			return errLimit
 		case step.Type == "Aggregate" && step.Strategy == "Plain" && m.spans(step) && !collects(step):
 			return errAggregate
+		// Groups without an aggregate only drop duplicates.
+		case slices.ContainsFunc(step.groupCalls(), func(c column) bool { return slices.Contains(aggregates, c.name) }) &&
+			m.spans(step) && slices.ContainsFunc(step.inputs, m.carries) && !m.separatedBy(step.GroupKey):
+			return errGroup
 		}
 	}
 	// A plan does not say by which columns these two divide their rows.
 	if m.dividesBadly("WindowAgg", text.windows()) {
 		return errWindow
 	}
-	if m.dividesBadly("Unique", text.distinctOn()) {
+	if m.dividesBadly("Unique", text.distinctOn()) || m.sortsBadly() {
 		return errDistinct
 	}
 	return nil
@@ -56,6 +84,57 @@ func mixes(text tokens, plan *node, tables map[string]table, parameter int) erro
 // spans reports that one run of the step takes in the rows of all keys.
 func (m mixing) spans(step *node) bool {
 	return slices.ContainsFunc(step.inputs, m.keys.reaches) && !m.plan.correlated(step)
+}
+
+// carries reports that a step's rows are those of the keys. It is false if the keys
+// only choose among whole groups, as in "topic in (select topic from ...)".
+func (m mixing) carries(step *node) bool {
+	readsTable := func(n *node) bool { return len(slices.Collect(n.tables())) > 0 }
+	if (step.Type == "Aggregate" || step.Type == "Unique" || step.Type == "Group") && readsTable(step) {
+		return false
+	}
+	inputs := step.inputs
+	if step.Join == "Semi" && readsTable(inputs[1]) {
+		inputs = inputs[:1]
+	} else if step.Join == "Right Semi" && readsTable(inputs[0]) {
+		inputs = inputs[1:]
+	}
+	return slices.ContainsFunc(inputs, m.carries) || slices.ContainsFunc(slices.Concat(step.terms, step.values), func(e expression) bool {
+		return m.keys.in(e) && !slices.ContainsFunc(e.subplans, readsTable)
+	})
+}
+
+// sortsBadly judges a DISTINCT ON by the sort below it, whose first columns are
+// those of its list, however the text names them.
+func (m mixing) sortsBadly() bool {
+	lists, width := m.text.distinctOn(), 0
+	for _, list := range lists {
+		width = max(width, len(list.items()))
+	}
+	steps := slices.DeleteFunc(slices.Collect(m.plan.all()), func(step *node) bool { return step.Type != "Unique" })
+	return len(steps) == len(lists) && slices.ContainsFunc(steps, func(step *node) bool {
+		key := step.inputs[0].SortKey
+		return len(key) > 0 && m.spans(step) && m.carries(step.inputs[0]) && !m.separatedBy(key[:min(width, len(key))])
+	})
+}
+
+// separatedBy is [mixing.separates] for expressions of the plan.
+func (m mixing) separatedBy(key []string) bool {
+	text := strings.Join(key, ", ")
+	e := expression{tokens: lex(text)}
+	if m.keys.holds(e) || subplanName.MatchString(text) {
+		return true
+	}
+	fixed, scans := map[column]bool{}, slices.Collect(m.plan.all())
+	for _, c := range e.columns() {
+		fixed[c] = true
+		if !slices.ContainsFunc(scans, func(scan *node) bool {
+			return (scan.Table != "" || scan.Call != "") && (scan.Alias == c.alias || scan.parentAlias() == c.alias)
+		}) {
+			return true // a subquery's column
+		}
+	}
+	return len(fixed) == 0 || m.determine(fixed)
 }
 
 // collects reports an aggregate that only packs its rows, as for another any(...),
@@ -93,9 +172,11 @@ func (m mixing) separates(list tokens) bool {
 		return false
 	}
 	fixed, ok := m.resolve(list)
-	if !ok {
-		return true
-	}
+	return !ok || m.determine(fixed)
+}
+
+// determine reports that the fixed columns determine the key, or may.
+func (m mixing) determine(fixed map[column]bool) bool {
 	m.extend(fixed)
 	isFixed := func(c column) bool { return fixed[c] }
 	told := false
@@ -182,55 +263,5 @@ func (m mixing) extend(fixed map[column]bool) {
 				}
 			}
 		}
-	}
-}
-
-// isList reports an argument that pgx sends as an array.
-func isList(arg any) bool {
-	t := reflect.TypeOf(arg)
-	return t != nil && t.Kind() == reflect.Slice && t.Elem().Kind() != reflect.Uint8
-}
-
-// holdsKeys reports that a query function's argument is the batch, or has several
-// of its keys and nothing else, in whatever type.
-func holdsKeys[K comparable](a arrays[K], batch []K, arg any) bool {
-	if !isList(arg) {
-		return false
-	}
-	if same, ok := arg.([]K); ok && len(same) > 0 && len(same) == len(batch) && &same[0] == &batch[0] {
-		return true
-	}
-	parts := map[string]bool{}
-	for i := range batch {
-		for part := range a.valuer {
-			parts[string(a.appendPlain(nil, &batch[i], part))] = true
-		}
-		parts[spell(batch[i])] = true
-	}
-	list := reflect.ValueOf(arg)
-	for _, element := range list.Seq2() {
-		if text := spell(element.Interface()); !parts[text] && !parts[string(appendQuoted(nil, text))] {
-			return false
-		}
-	}
-	return list.Len() > 1
-}
-
-// spell writes a value as Postgres would get it, whatever its String method says.
-func spell(value any) string {
-	if valuer, ok := value.(driver.Valuer); ok && reflect.TypeOf(value).Kind() != reflect.Pointer {
-		value, _ = valuer.Value() // one that fails is no key
-	}
-	switch v := reflect.Indirect(reflect.ValueOf(value)); {
-	case !v.IsValid():
-		return "NULL"
-	case v.CanInt():
-		return fmt.Sprint(v.Int())
-	case v.Kind() == reflect.String:
-		return v.String()
-	case v.Kind() == reflect.Array && v.CanConvert(reflect.TypeFor[uuid.UUID]()):
-		return fmt.Sprint(v.Convert(reflect.TypeFor[uuid.UUID]()))
-	default:
-		return fmt.Sprint(v)
 	}
 }

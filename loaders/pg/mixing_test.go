@@ -29,6 +29,15 @@ func TestAKeysRowsDoNotDependOnItsBatch(t *testing.T) {
 		create table parts2 partition of parts default;
 		insert into parts select * from posts;
 		create function latest(ids int8[]) returns setof posts stable language sql as 'select * from posts where author_id = any(ids) limit 2';
+		create index on posts (topic);
+		create function top_sql(int8[], n int) returns setof posts language sql as 'select * from posts where author_id = any($1) limit n';
+		create function top_pl(k int8[]) returns setof posts language plpgsql as 'begin return query select * from top_sql(k, 2); end';
+		create function top_var(k int8[]) returns setof posts language plpgsql as
+			'declare n int := 2; begin return query select * from posts where author_id = any(k) limit n; end';
+		create function each_lateral(k int8[]) returns setof posts language plpgsql as
+			'begin return query select p.* from unnest(k) a, lateral (select * from posts where author_id = a order by id limit 2) p; end';
+		create function each_loop(k int8[]) returns setof posts language plpgsql as
+			'declare a int8; begin foreach a in array k loop return query select * from posts where author_id = a order by id limit 2; end loop; end';
 		grant select on all tables in schema public to app`)
 	const mine = " from posts where author_id = any($1)"
 	for sql, refusal := range map[string]string{
@@ -65,6 +74,22 @@ func TestAKeysRowsDoNotDependOnItsBatch(t *testing.T) {
 		"select rank() over (partition by topic, author_id order by id) as id, author_id from parts where author_id = any($1) order by 1":                             "",
 		"select rank() over (partition by k order by id) as id, author_id from unnest($1::int8[]) k join posts on author_id = k order by 1":                           "",
 		"select * from (select rank() over (order by id) as id, author_id from posts) p where author_id = any($1) order by id":                                        "",
+
+		"select id, author_id from top_sql($1, 2)":                                                                                     "LIMIT",
+		"select id, author_id from top_pl($1)":                                                                                         "LIMIT",
+		"select id, author_id from top_var($1)":                                                                                        "LIMIT",
+		"select id, author_id from each_lateral($1)":                                                                                   "",
+		"select id, author_id from each_loop($1)":                                                                                      "",
+		"select count(*) as id, min(author_id) as author_id" + mine + " group by topic":                                                "GROUP BY",
+		"select count(*) as id, min(author_id) as author_id from parts where author_id = any($1) group by topic":                       "GROUP BY",
+		"select distinct on (1) topic as id, author_id" + mine:                                                                         "DISTINCT ON",
+		"select distinct on (c) id, author_id from (select id, author_id, topic c" + mine + ") x order by c, author_id":                "DISTINCT ON",
+		"select count(*) as id, author_id from parts where author_id = any($1) group by topic, 2":                                      "",
+		"select count(*) as id, u.id as author_id from users u left join posts on author_id = u.id where u.id = any($1) group by u.id": "",
+		"select count(o.id) as id, p.author_id from posts p, posts o where p.author_id = any($1) group by p.id":                        "",
+		"select count(*) as id, k as author_id from unnest($1::int8[]) k join posts on author_id = k group by k":                       "",
+		"select count(*) as id, k as author_id from (select unnest($1::int8[]) k) k join posts on author_id = k group by k, topic":     "",
+		"select n as id, author_id from posts join (select topic, count(*) n from posts where topic in (select topic" + mine + ") group by topic) t using (topic) where author_id = any($1)": "",
 	} {
 		t.Run("", func(t *testing.T) {
 			t.Log(sql)

@@ -25,6 +25,9 @@ type node struct {
 	CTE      string   `json:"CTE Name"`
 	Subplan  string   `json:"Subplan Name"`
 	Output   []string `json:"Output"`
+	Join     string   `json:"Join Type"`
+	GroupKey []string `json:"Group Key"`
+	SortKey  []string `json:"Sort Key"`
 	Children []*node  `json:"Plans"`
 
 	Call       string `json:"Function Call"`
@@ -60,6 +63,14 @@ const shift = 500
 // Parts of a plan that only make it faster would hide tables, or repeat steps.
 const plainPlans = `set local plan_cache_mode = force_generic_plan; set local enable_partition_pruning = off;
 	set local max_parallel_workers_per_gather = 0; set local jit = off`
+
+// planning returns SQL that makes the plan of a DISTINCT ON sort, and so name its columns.
+func (ts tokens) planning() string {
+	if len(ts.distinctOn()) == 0 {
+		return ""
+	}
+	return "; set local enable_indexscan = off; set local enable_indexonlyscan = off; set local enable_mergejoin = off"
+}
 
 // withPlan calls use with the generic plan of a query, which holds for all keys,
 // or with nil for another statement. Meanwhile the query's relations are locked,

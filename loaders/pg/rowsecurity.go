@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -35,15 +36,38 @@ var (
 // protect judges a plan. The plan has each policy that Postgres applies as a
 // condition on its table's scan, so it shows the effect of roles, owners, views
 // and partitions alike.
-func (t tenancy) protect(ctx context.Context, conn *pgconn.PgConn, plan *node, tables map[string]table) (*protection, error) {
-	opaque := plan == nil
-	for step := range plan.all() {
-		opaque = opaque || step.Function != "" && step.Schema != "pg_catalog"
-	}
-	s, err := securityOf(ctx, conn, t.settings, opaque)
+func (t tenancy) protect(ctx context.Context, conn *pgconn.PgConn, text tokens, plan *node, tables map[string]table) (*protection, error) {
+	// The plan does not name the functions that were inlined.
+	called, err := routinesOf(ctx, conn, text.calls(), everyRoutine)
 	if err != nil {
 		return nil, err
 	}
+	a := audit{t, conn, &protection{}, map[uint32]string{}, map[string]bool{}}
+	for _, r := range called {
+		a.versions[r.ID] = r.Version
+	}
+	return a.protection, a.judge(ctx, plan, tables)
+}
+
+// audit makes the protection of one statement.
+type audit struct {
+	tenancy
+	conn       *pgconn.PgConn
+	protection *protection
+	// versions are those of the functions that it relies on, by id.
+	versions map[uint32]string
+	// planned are the relations that were found in functions.
+	planned map[string]bool
+}
+
+// judge takes a plan, and then that of the relations which its functions read.
+func (a audit) judge(ctx context.Context, plan *node, tables map[string]table) error {
+	t, p, conn := a.tenancy, a.protection, a.conn
+	s, err := securityOf(ctx, conn, t.settings)
+	if err != nil {
+		return err
+	}
+	maps.Copy(a.versions, s.Versions)
 	setting := newTrace(func(e expression) bool {
 		return e.tokens.some(func(i int) bool {
 			token := e.tokens[i]
@@ -58,28 +82,106 @@ func (t tenancy) protect(ctx context.Context, conn *pgconn.PgConn, plan *node, t
 		return setting.in(term) || ok && (slices.Contains(equated, strings.Trim(x, "() ")) || slices.Contains(equated, strings.Trim(y, "() ")))
 	}
 
-	// The plan does not show what a function reads. Some policy must apply, at least.
-	p := &protection{restricted: len(s.Applied) > 0}
+	inPolicy := map[*node]bool{}
 	for scan := range plan.tables() {
 		table := tables[scan.Alias]
 		switch term := slices.IndexFunc(scan.terms, restricts); {
 		case term >= 0:
 			p.restricted = true
+			for _, term := range scan.terms {
+				for _, subplan := range term.subplans {
+					for step := range subplan.all() {
+						inPolicy[step] = true
+					}
+				}
+			}
 			own := slices.DeleteFunc(scan.terms[term].columns(), func(c column) bool { return c.alias != scan.Alias })
 			if len(own) == 1 && own[0].name != "id" {
 				p.tenantColumns = append(p.tenantColumns, own[0].name)
 			}
 		case slices.ContainsFunc(table.Names, func(name string) bool { return slices.Contains(t.common, name) }):
 		case table.Policy:
-			return nil, t.unprotected(scan, table, s)
+			return t.unprotected(scan, table, s)
 		default:
 			p.open = append(p.open, openTable{table.Columns, t.unprotected(scan, table, s)})
 		}
 	}
 
-	ids := strings.ReplaceAll(strings.Trim(fmt.Sprint(append(s.Locked, s.Applied...)), "[]"), " ", ",")
-	p.stampSQL = fmt.Sprintf(stampSQL, "{"+ids+"}")
-	return p, queryJSON(ctx, conn, &p.stamp, p.stampSQL)
+	var routines []routine
+	for step := range plan.all() {
+		if inPolicy[step] {
+			continue
+		}
+		found, err := routinesOf(ctx, conn, step.rowCalls().calls(), func(r routine, nested bool) bool {
+			if slices.Contains(t.common, r.Name) || slices.Contains(t.common, r.Schema+"."+r.Name) {
+				p.restricted = p.restricted || slices.Contains(s.Readers, r.Name) || !nested && len(tables) == 0
+				return false
+			}
+			return r.Rows || !nested && step.Call != ""
+		})
+		if err != nil {
+			return err
+		}
+		routines = append(routines, found...)
+	}
+	hidden, err := a.readBy(ctx, routines)
+	if err != nil {
+		return err
+	}
+	if len(hidden) > 0 {
+		// The innermost plan makes the stamp, since it has the locks of all.
+		return withPlan(ctx, conn, "", "select from "+strings.Join(hidden, " union all select from "), func(plan *node) error {
+			tables, err := tablesOf(ctx, conn, plan)
+			if err != nil {
+				return err
+			}
+			return a.judge(ctx, plan, tables)
+		})
+	}
+	p.stampSQL = fmt.Sprintf(stampSQL, arrayOf(s.Locked), len(a.versions),
+		arrayOf(slices.Sorted(maps.Keys(a.versions))), arrayOf(slices.Sorted(maps.Values(a.versions))))
+	return queryJSON(ctx, conn, &p.stamp, p.stampSQL)
+}
+
+// arrayOf writes numbers as an array.
+func arrayOf[T uint32 | string](numbers []T) string {
+	return "{" + strings.ReplaceAll(strings.Trim(fmt.Sprint(numbers), "[]"), " ", ",") + "}"
+}
+
+// readBy returns the further relations that routines name. It refuses one that may
+// read others, or read them as another role or partition.
+func (a audit) readBy(ctx context.Context, routines []routine) (names []string, _ error) {
+	for _, r := range routines {
+		a.versions[r.ID] = r.Version
+		body := lex(r.Body)
+		relations, err := lookUp[map[string]bool](ctx, a.conn, relationsSQL, body.relations(), r.Config)
+		if err != nil {
+			return nil, err
+		}
+		var cause string
+		switch config := strings.ToLower(r.Config); {
+		case !r.isSQL() && r.Immutable:
+		case !r.isSQL() || body.has("execute", "call"):
+			cause = "its text does not show what it reads"
+		case r.Definer && (len(relations) > 0 || slices.ContainsFunc(routines, func(other routine) bool {
+			return slices.ContainsFunc(body.calls(), func(c column) bool { return c.name == other.Name })
+		})):
+			cause = "it is security definer, so it reads as its owner"
+		case body.has("set_config") || body.some(func(i int) bool { return body.is(i, "set", "reset") && body.is(i-1, ";", "begin", "then") }) ||
+			strings.Contains(config, "role=") || slices.ContainsFunc(a.settings, func(name string) bool { return strings.Contains(config, strings.ToLower(name)+"=") }):
+			cause = "it changes the role or a setting"
+		}
+		if cause != "" {
+			return nil, fmt.Errorf("%w: SetPartition(%q) may not keep function %s.%s to the partition: %s; read the tables directly or in a plain function "+
+				"(or, if it keeps to the partition by itself or its rows are the same for all, name it in pg.SameForAll)", errUnprotected, a.settings[0], r.Schema, r.Name, cause)
+		}
+		for _, name := range slices.Sorted(maps.Keys(relations)) {
+			if relations[name] && !a.planned[name] {
+				a.planned[name], names = true, append(names, name)
+			}
+		}
+	}
+	return names, nil
 }
 
 // unprotected says why no policy keeps a scan to the partition.

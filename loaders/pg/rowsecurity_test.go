@@ -73,7 +73,7 @@ func TestSetPartitionNeedsAPolicyThatApplies(t *testing.T) {
 	}{
 		{"notes n", d.owner, tenant, "superuser"},
 		{"notes n", bypasser, tenant, "bypassrls"},
-		{"notes_of($1) n", bypasser, tenant, "has no effect"},
+		{"notes_of($1) n", bypasser, tenant, "bypassrls"},
 		{"owned n", d.pool, tenant, "force row level security"},
 		{"plain n", d.pool, tenant, "public.plain to the partition: it has no row-level security"},
 		{"notes n", d.pool, []pg.Option{pg.SetPartition("app.tennant")}, "spelling"},

@@ -22,6 +22,7 @@ var errStandby = errors.New("the connection is to a standby, whose rows may be o
 type server struct {
 	pid              uint32
 	met              atomic.Bool
+	passed           atomic.Bool // the latest probe found a primary
 	primary, standby atomic.Bool // set only if the connection is direct
 }
 
@@ -53,6 +54,10 @@ func (s *server) meet(ctx context.Context, conn Conn) error {
 	if s.met.Swap(true) {
 		return nil
 	}
+	return s.probe(ctx, conn)
+}
+
+func (s *server) probe(ctx context.Context, conn Conn) error {
 	var batch pgx.Batch
 	batch.Queue(probeSQL).QueryRow(s.probed)
 	return conn.SendBatch(ctx, &batch).Close()
@@ -67,6 +72,7 @@ func (s *server) probed(row pgx.Row) error {
 	if err := row.Scan(&recovering, &pid); err != nil {
 		return err
 	}
+	s.passed.Store(!recovering)
 	if pid == int64(s.pid) { // a pooler makes up the id that it greets with
 		s.primary.Store(!recovering)
 		s.standby.Store(recovering)

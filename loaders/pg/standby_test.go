@@ -56,6 +56,10 @@ func TestNothingFromAStandbyIsCached(t *testing.T) {
 			return map[int64]*user{ids[0]: u}, err
 		})
 		shared = append(shared, loaders.New(group, "plain", plain, public))
+		onPool := func(ctx context.Context, _ pg.Conn, ids []int64) ([]user, error) { return queryUsers(ctx, pool, ids) }
+		if pool == direct {
+			shared = append(shared, declare(t, pg.OneFunc(pool, onPool, userID), public))
+		}
 		shared = append(shared, securedNotes(t, pool)...)
 		for _, query := range waysToQuery(usersSQL) {
 			shared = append(shared, declare(t, pg.OneFunc(pool, query, userID), public))
@@ -116,11 +120,14 @@ func TestADirectConnectionIsAskedOnce(t *testing.T) {
 	d := newDatabase(t)
 	pool := d.connect(t, 1)
 	sqlUsers, funcUsers := cachedUsers(t, pool), declare(t, pg.OneFunc(pool, queryUsers, userID), cached)
+	onPool := func(ctx context.Context, _ pg.Conn, ids []int64) ([]user, error) { return queryUsers(ctx, pool, ids) }
+	poolUsers := declare(t, pg.OneFunc(pool, onPool, userID), cached)
 	equal(t, d.counting(func() {
 		for _, id := range sequence(3) {
+			must(poolUsers.Load(request(t), id))
 			must(sqlUsers.Load(request(t), id))
 			must(funcUsers.Load(request(t), id))
 		}
-	}), 6)
+	}), 9)
 	equal(t, d.statements.checks.Load(), 1)
 }

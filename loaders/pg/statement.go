@@ -68,7 +68,7 @@ func (s *statement[K, Row]) run(ctx context.Context, keys []K, partition string)
 
 // query puts the partition in settings, and runs the statement between its checks.
 func (s *statement[K, Row]) query(ctx context.Context, conn *pgx.Conn, mayCache bool, settings []string, partition string, args []any, scan func(pgx.Rows) error) error {
-	v, err := s.admit(ctx, conn, partition)
+	v, err := s.admit(ctx, conn, partition, mayCache)
 	if err != nil {
 		return err
 	}
@@ -103,11 +103,11 @@ func (s *statement[K, Row]) query(ctx context.Context, conn *pgx.Conn, mayCache 
 }
 
 // admit keeps only a good verdict, so that a mended database needs no restart.
-func (s *statement[K, Row]) admit(ctx context.Context, conn *pgx.Conn, partition string) (*verdict, error) {
-	if v := s.verdicts.get(s.sql); v != nil {
+func (s *statement[K, Row]) admit(ctx context.Context, conn *pgx.Conn, partition string, shared bool) (*verdict, error) {
+	if v := s.verdicts.get(s.sql); v != nil && (v.shared || !shared) {
 		return v, nil
 	}
-	v, err := s.tenancy.judge(ctx, conn, s.sql, partition)
+	v, err := s.tenancy.judge(ctx, conn, s.sql, partition, shared)
 	if err != nil {
 		return nil, err
 	}

@@ -28,8 +28,9 @@ func SetPartition(setting string) Option {
 }
 
 // SameForAll says that tables hold the same rows for every partition, so that
-// [SetPartition] needs no policy on them. A name may have its schema. With no
-// names it says so of all that the source reads, which then needs no partition.
+// [SetPartition] needs no policy on them, or that functions need no checking. A
+// name may have its schema. With no names it says so of all that the source
+// reads, which then needs no partition.
 func SameForAll(tables ...string) Option {
 	return func(t *tenancy) { t.common, t.allCommon = append(t.common, tables...), t.allCommon || len(tables) == 0 }
 }

@@ -121,7 +121,7 @@ func (ts tokens) limitsAllRows() bool {
 func (ts tokens) mayMixKeys() bool {
 	return ts.some(func(i int) bool {
 		return ts.is(i, "limit", "offset", "fetch", "distinct") ||
-			ts.is(i+1, "(") && identifier.MatchString(ts[i].text) && !ts.is(i, "any", "unnest", "in", "and", "or", "where")
+			ts.isCall(i) && !ts.is(i, "any", "unnest", "in", "and", "or", "where")
 	})
 }
 
@@ -175,16 +175,66 @@ type column struct{ alias, name string }
 // columns returns the names that are not those of functions or types.
 func (ts tokens) columns() (found []column) {
 	for i, t := range ts {
-		if !identifier.MatchString(t.text) || ts.is(i+1, "(", ".") || ts.is(i-1, ":") {
-			continue
+		if identifier.MatchString(t.text) && !ts.is(i+1, "(", ".") && !ts.is(i-1, ":") {
+			found = append(found, ts.name(i))
 		}
-		c := column{name: unquote(t.text)}
-		if ts.is(i-1, ".") && i > 1 {
-			c.alias = unquote(ts[i-2].text)
-		}
-		found = append(found, c)
 	}
 	return found
+}
+
+// name returns the name at i, with what qualifies it.
+func (ts tokens) name(i int) column {
+	c := column{name: unquote(ts[i].text)}
+	if ts.is(i-1, ".") && i > 1 {
+		c.alias = unquote(ts[i-2].text)
+	}
+	return c
+}
+
+func (ts tokens) isCall(i int) bool { return ts.is(i+1, "(") && identifier.MatchString(ts[i].text) }
+
+// calls returns the names that may be those of functions.
+func (ts tokens) calls() (found []column) {
+	for i := range ts {
+		if ts.isCall(i) {
+			found = append(found, ts.name(i))
+		}
+	}
+	return found
+}
+
+// relations returns the names that stand where a table's may.
+func (ts tokens) relations() (found []column) {
+	for i, t := range ts {
+		before := i - 1
+		if ts.is(before, ".") {
+			before -= 2
+		}
+		if identifier.MatchString(t.text) && !ts.is(i+1, ".") && ts.is(before, "from", "join", "table", "only", "update", "using", ",", "(") {
+			found = append(found, ts.name(i))
+		}
+	}
+	return found
+}
+
+// items splits a list at its own commas.
+func (ts tokens) items() (items []tokens) {
+	start, brackets := 0, 0
+	for i, t := range ts {
+		switch {
+		case t.text == "[":
+			brackets++
+		case t.text == "]":
+			brackets--
+		case t.text == "," && t.depth == ts[0].depth && brackets == 0:
+			items, start = append(items, ts[start:i]), i+1
+		}
+	}
+	return append(items, ts[start:])
+}
+
+func (ts tokens) has(texts ...string) bool {
+	return ts.some(func(i int) bool { return ts.is(i, texts...) })
 }
 
 func unquote(name string) string {

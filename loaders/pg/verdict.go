@@ -2,9 +2,11 @@ package pg
 
 import (
 	"context"
+	"errors"
 	"sync"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // verdict is what a statement's plan says of it.
@@ -13,6 +15,8 @@ type verdict struct {
 	mixes map[int]error
 	// protection is nil without SetPartition.
 	protection *protection
+	// shared is set if it holds for a fetch whose rows may be cached.
+	shared bool
 }
 
 // maxVerdicts bounds the memory for a function that writes new SQL for each batch.
@@ -48,29 +52,50 @@ func (vs *verdicts) forget() {
 
 // judge asks Postgres about a statement, unless its text is harmless. It needs
 // the connection to itself.
-func (t tenancy) judge(ctx context.Context, conn *pgx.Conn, sql, partition string) (*verdict, error) {
-	v, text := &verdict{mixes: map[int]error{}}, lex(sql)
-	if !t.secured() && (!text.isQuery() || !text.mayMixKeys()) {
+func (t tenancy) judge(ctx context.Context, pgxConn *pgx.Conn, sql, partition string, shared bool) (*verdict, error) {
+	v, text, conn := &verdict{mixes: map[int]error{}, shared: shared}, lex(sql), pgxConn.PgConn()
+	underPolicy := false
+	if shared && !t.secured() && text.isQuery() && !text.has("set_config") {
+		if err := queryJSON(ctx, conn, &underPolicy, underPolicySQL); err != nil {
+			return nil, err
+		}
+	}
+	needsPlan := t.secured() || text.isQuery() && text.mayMixKeys()
+	if !needsPlan && !underPolicy {
 		return v, nil
 	}
 	// The planner calls current_setting for its estimates.
-	return v, withPlan(ctx, conn.PgConn(), t.set(partition), sql, func(plan *node) error {
-		tables, err := tablesOf(ctx, conn.PgConn(), plan)
+	err := withPlan(ctx, conn, text.planning()+t.set(partition), sql, func(plan *node) error {
+		tables, err := tablesOf(ctx, conn, plan)
 		if err != nil {
 			return err
 		}
+		judged := map[int]bool{0: true}
 		for _, token := range text {
-			if n := token.parameter(); n > 0 {
-				if err := mixes(text, plan, tables, n); err != nil {
-					v.mixes[n] = err
+			if n := token.parameter(); !judged[n] {
+				judged[n] = true
+				refusal, err := mixesAnywhere(ctx, conn, text, plan, tables, n, 0)
+				if err != nil {
+					return err
+				}
+				if refusal != nil {
+					v.mixes[n] = refusal
 				}
 			}
 		}
-		if t.secured() {
-			v.protection, err = t.protect(ctx, conn.PgConn(), plan, tables)
+		switch {
+		case t.secured():
+			v.protection, err = t.protect(ctx, conn, text, plan, tables)
+		case underPolicy:
+			refusal, failure := unsetSetting(ctx, conn, plan, tables)
+			err = errors.Join(refusal, failure)
 		}
 		return err
 	})
+	if _, unplanned := errors.AsType[*pgconn.PgError](err); unplanned && !needsPlan && !unavailable(err) {
+		return v, nil // it may run all the same, in a mode that does not prepare it
+	}
+	return v, err
 }
 
 // confirm takes the answer to stampSQL. That goes after the statement, whose locks
