@@ -169,8 +169,9 @@ func (b *Batch[K, V]) visit(v visit) {
 // expect sees to it that the end of a caller's wave sends a gathering batch.
 func (b *Batch[K, V]) expect(c *Caller) {
 	if b.reason == waiting && b.queue.Batcher.Window == 0 && (c.Driver == nil || !c.Driver.Hold(b)) {
-		b.needsPacer = true
-		b.wave.Arrive()
+		if b.needsPacer = true; c.Coming <= 1 { // a list is one arrival
+			b.wave.Arrive()
+		}
 	}
 }
 

@@ -57,7 +57,7 @@ func (w *Wave) Gather() Reason {
 			return Limit
 		case arrivals != seen:
 			seen, arrived, rounds = arrivals, now, 0
-		case quiet >= min(maxLull, patience*time.Duration(arrivals)), quiet == 0 && rounds >= maxRounds:
+		case quiet >= min(maxLull, patience*time.Duration(max(1, arrivals))), quiet == 0 && rounds >= maxRounds:
 			return Lull
 		case schedulerLoad() <= uint64(pacers.Load()) && w.arrivals.Load() == seen:
 			return Idle

@@ -71,6 +71,9 @@ func (l *Layers[K, V]) Load(c *batcher.Caller, partition string, route Route, lo
 	f := &flight[K, V]{lane: ln, key: load.Key, route: route, alone: load.Alone, outage: c.Outage, began: l.Keeper.Crew.Now()}
 	f.hold = l.Keeper.Holds.Take(l.kind, partition, l.Keys.AppendID(make([]byte, 0, 64), &f.key))
 	if shared {
+		if ln.flights == nil {
+			ln.flights = map[K]*flight[K, V]{}
+		}
 		f.older, ln.flights[f.key] = older, f
 	}
 	queue := &ln.toSource
@@ -110,14 +113,14 @@ func (ln *lane[K, V]) retire(flights []*flight[K, V]) {
 }
 
 func (l *Layers[K, V]) newLane(partition string) *lane[K, V] {
-	ln := &lane[K, V]{Layers: l, partition: partition, flights: map[K]*flight[K, V]{}}
+	ln := &lane[K, V]{Layers: l, partition: partition}
 	ln.toRedis = batcher.Queue[K, Item[V]]{Batcher: &l.redis, Runner: redisStep[K, V]{ln}, Shared: true}
 	ln.toSource = batcher.Queue[K, Item[V]]{Batcher: l.Batcher, Runner: sourceStep[K, V]{ln}, Shared: true}
 	return ln
 }
 
 // idleLanes is how many lanes may be made between two sweeps, at least.
-const idleLanes = 2048
+const idleLanes = 1024
 
 func (l *Layers[K, V]) lane(partition string) *lane[K, V] {
 	if partition == "" {
