@@ -6,7 +6,6 @@ package api
 
 import (
 	"context"
-	"reflect"
 
 	"github.com/99designs/gqlgen/graphql"
 	"github.com/fanin-go/fanin/example-server/data"
@@ -21,17 +20,16 @@ func NewLevelSchema(cfg Config) graphql.ExecutableSchema {
 	return faninlevel.New(inner, faninlevel.Table[*executionContext]{
 		Stamp: faninlevel.Stamp{
 			Gqlgen: "v0.17.98", Schema: "fe8ec084161e551738386196", Sources: sources,
-			Resolvers: 11, ResolverRoot: reflect.TypeFor[ResolverRoot](),
-			Directives: 0, DirectiveRoot: reflect.TypeFor[DirectiveRoot](),
+			Bindings: "209f1707197f3ad9e9e60a52", Config: cfg,
 		},
 		Types: []faninlevel.Type[*executionContext]{
-			levelTypeComment(),
-			levelTypeMutation(),
-			levelTypeNote(),
-			levelTypeOrg(),
-			levelTypePost(),
-			levelTypeQuery(),
-			levelTypeUser(),
+			fanin_type_Comment(),
+			fanin_type_Mutation(),
+			fanin_type_Note(),
+			fanin_type_Org(),
+			fanin_type_Post(),
+			fanin_type_Query(),
+			fanin_type_User(),
 		},
 		Query: 5, Mutation: 1,
 		Eventful:    []string{"Query"},
@@ -40,7 +38,7 @@ func NewLevelSchema(cfg Config) graphql.ExecutableSchema {
 	})
 }
 
-func levelTypeComment() faninlevel.Type[*executionContext] {
+func fanin_type_Comment() faninlevel.Type[*executionContext] {
 	return faninlevel.Type[*executionContext]{Name: "Comment", Implementors: commentImplementors, Fields: []faninlevel.AnyField[*executionContext]{
 		faninlevel.Field[*executionContext, *data.Comment, int64]{
 			Name: "id", Is: faninlevel.NonNull,
@@ -50,7 +48,7 @@ func levelTypeComment() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *data.Comment) graphql.Marshaler {
 				return ec._Comment_id(ctx, field, obj)
 			},
-			Shape: levelShapeNID2int64(),
+			Shape: fanin_shape_NID2int64(),
 			Get: func(ctx context.Context, ec *executionContext, obj *data.Comment) (any, error) {
 				return obj.ID, nil
 			},
@@ -63,7 +61,7 @@ func levelTypeComment() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *data.Comment) graphql.Marshaler {
 				return ec._Comment_body(ctx, field, obj)
 			},
-			Shape: levelShapeNString2string(),
+			Shape: fanin_shape_NString2string(),
 			Get: func(ctx context.Context, ec *executionContext, obj *data.Comment) (any, error) {
 				return obj.Body, nil
 			},
@@ -79,7 +77,7 @@ func levelTypeComment() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *data.Comment) graphql.Marshaler {
 				return ec._Comment_author(ctx, field, obj)
 			},
-			Shape: levelShapeNUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐUser(),
+			Shape: fanin_shape_NUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐUser(),
 			Get: func(ctx context.Context, ec *executionContext, obj *data.Comment) (any, error) {
 				return ec.Resolvers.Comment().Author(ctx, obj)
 			},
@@ -87,7 +85,7 @@ func levelTypeComment() faninlevel.Type[*executionContext] {
 	}}
 }
 
-func levelTypeMutation() faninlevel.Type[*executionContext] {
+func fanin_type_Mutation() faninlevel.Type[*executionContext] {
 	return faninlevel.Type[*executionContext]{Name: "Mutation", Implementors: mutationImplementors, Fields: []faninlevel.AnyField[*executionContext]{
 		faninlevel.Field[*executionContext, struct{}, *data.User]{
 			Name: "renameUser", Is: faninlevel.NonNull | faninlevel.Resolver | faninlevel.HasArgs | faninlevel.Composite,
@@ -97,7 +95,7 @@ func levelTypeMutation() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj struct{}) graphql.Marshaler {
 				return ec._Mutation_renameUser(ctx, field)
 			},
-			Shape: levelShapeNUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐUser(),
+			Shape: fanin_shape_NUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐUser(),
 			Get: func(ctx context.Context, ec *executionContext, obj struct{}) (any, error) {
 				fc := graphql.GetFieldContext(ctx)
 				return ec.Resolvers.Mutation().RenameUser(ctx, fc.Args["id"].(int64), fc.Args["name"].(string))
@@ -111,7 +109,7 @@ func levelTypeMutation() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj struct{}) graphql.Marshaler {
 				return ec._Mutation_addComment(ctx, field)
 			},
-			Shape: levelShapeNComment2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐComment(),
+			Shape: fanin_shape_NComment2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐComment(),
 			Get: func(ctx context.Context, ec *executionContext, obj struct{}) (any, error) {
 				fc := graphql.GetFieldContext(ctx)
 				return ec.Resolvers.Mutation().AddComment(ctx, fc.Args["postId"].(int64), fc.Args["authorId"].(int64), fc.Args["body"].(string))
@@ -120,7 +118,7 @@ func levelTypeMutation() faninlevel.Type[*executionContext] {
 	}}
 }
 
-func levelTypeNote() faninlevel.Type[*executionContext] {
+func fanin_type_Note() faninlevel.Type[*executionContext] {
 	return faninlevel.Type[*executionContext]{Name: "Note", Implementors: noteImplementors, Fields: []faninlevel.AnyField[*executionContext]{
 		faninlevel.Field[*executionContext, *data.Note, int64]{
 			Name: "id", Is: faninlevel.NonNull,
@@ -130,7 +128,7 @@ func levelTypeNote() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *data.Note) graphql.Marshaler {
 				return ec._Note_id(ctx, field, obj)
 			},
-			Shape: levelShapeNID2int64(),
+			Shape: fanin_shape_NID2int64(),
 			Get: func(ctx context.Context, ec *executionContext, obj *data.Note) (any, error) {
 				return obj.ID, nil
 			},
@@ -143,7 +141,7 @@ func levelTypeNote() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *data.Note) graphql.Marshaler {
 				return ec._Note_body(ctx, field, obj)
 			},
-			Shape: levelShapeNString2string(),
+			Shape: fanin_shape_NString2string(),
 			Get: func(ctx context.Context, ec *executionContext, obj *data.Note) (any, error) {
 				return obj.Body, nil
 			},
@@ -154,7 +152,7 @@ func levelTypeNote() faninlevel.Type[*executionContext] {
 	}}
 }
 
-func levelTypeOrg() faninlevel.Type[*executionContext] {
+func fanin_type_Org() faninlevel.Type[*executionContext] {
 	return faninlevel.Type[*executionContext]{Name: "Org", Implementors: orgImplementors, Fields: []faninlevel.AnyField[*executionContext]{
 		faninlevel.Field[*executionContext, *data.Org, int64]{
 			Name: "id", Is: faninlevel.NonNull,
@@ -164,7 +162,7 @@ func levelTypeOrg() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *data.Org) graphql.Marshaler {
 				return ec._Org_id(ctx, field, obj)
 			},
-			Shape: levelShapeNID2int64(),
+			Shape: fanin_shape_NID2int64(),
 			Get: func(ctx context.Context, ec *executionContext, obj *data.Org) (any, error) {
 				return obj.ID, nil
 			},
@@ -177,7 +175,7 @@ func levelTypeOrg() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *data.Org) graphql.Marshaler {
 				return ec._Org_name(ctx, field, obj)
 			},
-			Shape: levelShapeNString2string(),
+			Shape: fanin_shape_NString2string(),
 			Get: func(ctx context.Context, ec *executionContext, obj *data.Org) (any, error) {
 				return obj.Name, nil
 			},
@@ -188,7 +186,7 @@ func levelTypeOrg() faninlevel.Type[*executionContext] {
 	}}
 }
 
-func levelTypePost() faninlevel.Type[*executionContext] {
+func fanin_type_Post() faninlevel.Type[*executionContext] {
 	return faninlevel.Type[*executionContext]{Name: "Post", Implementors: postImplementors, Fields: []faninlevel.AnyField[*executionContext]{
 		faninlevel.Field[*executionContext, *data.Post, int64]{
 			Name: "id", Is: faninlevel.NonNull,
@@ -198,7 +196,7 @@ func levelTypePost() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *data.Post) graphql.Marshaler {
 				return ec._Post_id(ctx, field, obj)
 			},
-			Shape: levelShapeNID2int64(),
+			Shape: fanin_shape_NID2int64(),
 			Get: func(ctx context.Context, ec *executionContext, obj *data.Post) (any, error) {
 				return obj.ID, nil
 			},
@@ -211,7 +209,7 @@ func levelTypePost() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *data.Post) graphql.Marshaler {
 				return ec._Post_title(ctx, field, obj)
 			},
-			Shape: levelShapeNString2string(),
+			Shape: fanin_shape_NString2string(),
 			Get: func(ctx context.Context, ec *executionContext, obj *data.Post) (any, error) {
 				return obj.Title, nil
 			},
@@ -227,7 +225,7 @@ func levelTypePost() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *data.Post) graphql.Marshaler {
 				return ec._Post_author(ctx, field, obj)
 			},
-			Shape: levelShapeNUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐUser(),
+			Shape: fanin_shape_NUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐUser(),
 			Get: func(ctx context.Context, ec *executionContext, obj *data.Post) (any, error) {
 				return ec.Resolvers.Post().Author(ctx, obj)
 			},
@@ -240,7 +238,7 @@ func levelTypePost() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *data.Post) graphql.Marshaler {
 				return ec._Post_comments(ctx, field, obj)
 			},
-			Shape: levelShapeNComment2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐCommentᚄ(),
+			Shape: fanin_shape_NComment2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐCommentᚄ(),
 			Get: func(ctx context.Context, ec *executionContext, obj *data.Post) (any, error) {
 				fc := graphql.GetFieldContext(ctx)
 				return ec.Resolvers.Post().Comments(ctx, obj, fc.Args["first"].(int))
@@ -249,7 +247,7 @@ func levelTypePost() faninlevel.Type[*executionContext] {
 	}}
 }
 
-func levelTypeQuery() faninlevel.Type[*executionContext] {
+func fanin_type_Query() faninlevel.Type[*executionContext] {
 	return faninlevel.Type[*executionContext]{Name: "Query", Implementors: queryImplementors, Fields: []faninlevel.AnyField[*executionContext]{
 		faninlevel.Field[*executionContext, struct{}, *data.User]{
 			Name: "user", Is: faninlevel.Concurrent | faninlevel.Resolver | faninlevel.HasArgs | faninlevel.Composite,
@@ -259,7 +257,7 @@ func levelTypeQuery() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj struct{}) graphql.Marshaler {
 				return ec._Query_user(ctx, field)
 			},
-			Shape: levelShapeOUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐUser(),
+			Shape: fanin_shape_OUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐUser(),
 			Get: func(ctx context.Context, ec *executionContext, obj struct{}) (any, error) {
 				fc := graphql.GetFieldContext(ctx)
 				return ec.Resolvers.Query().User(ctx, fc.Args["id"].(int64))
@@ -273,7 +271,7 @@ func levelTypeQuery() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj struct{}) graphql.Marshaler {
 				return ec._Query_userByEmail(ctx, field)
 			},
-			Shape: levelShapeOUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐUser(),
+			Shape: fanin_shape_OUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐUser(),
 			Get: func(ctx context.Context, ec *executionContext, obj struct{}) (any, error) {
 				fc := graphql.GetFieldContext(ctx)
 				return ec.Resolvers.Query().UserByEmail(ctx, fc.Args["email"].(string))
@@ -287,7 +285,7 @@ func levelTypeQuery() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj struct{}) graphql.Marshaler {
 				return ec._Query_posts(ctx, field)
 			},
-			Shape: levelShapeNPost2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐPostᚄ(),
+			Shape: fanin_shape_NPost2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐPostᚄ(),
 			Get: func(ctx context.Context, ec *executionContext, obj struct{}) (any, error) {
 				fc := graphql.GetFieldContext(ctx)
 				return ec.Resolvers.Query().Posts(ctx, fc.Args["after"].(int), fc.Args["first"].(int))
@@ -296,7 +294,7 @@ func levelTypeQuery() faninlevel.Type[*executionContext] {
 	}}
 }
 
-func levelTypeUser() faninlevel.Type[*executionContext] {
+func fanin_type_User() faninlevel.Type[*executionContext] {
 	return faninlevel.Type[*executionContext]{Name: "User", Implementors: userImplementors, Fields: []faninlevel.AnyField[*executionContext]{
 		faninlevel.Field[*executionContext, *data.User, int64]{
 			Name: "id", Is: faninlevel.NonNull,
@@ -306,7 +304,7 @@ func levelTypeUser() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *data.User) graphql.Marshaler {
 				return ec._User_id(ctx, field, obj)
 			},
-			Shape: levelShapeNID2int64(),
+			Shape: fanin_shape_NID2int64(),
 			Get: func(ctx context.Context, ec *executionContext, obj *data.User) (any, error) {
 				return obj.ID, nil
 			},
@@ -319,7 +317,7 @@ func levelTypeUser() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *data.User) graphql.Marshaler {
 				return ec._User_name(ctx, field, obj)
 			},
-			Shape: levelShapeNString2string(),
+			Shape: fanin_shape_NString2string(),
 			Get: func(ctx context.Context, ec *executionContext, obj *data.User) (any, error) {
 				return obj.Name, nil
 			},
@@ -335,7 +333,7 @@ func levelTypeUser() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *data.User) graphql.Marshaler {
 				return ec._User_email(ctx, field, obj)
 			},
-			Shape: levelShapeNString2string(),
+			Shape: fanin_shape_NString2string(),
 			Get: func(ctx context.Context, ec *executionContext, obj *data.User) (any, error) {
 				return obj.Email, nil
 			},
@@ -351,7 +349,7 @@ func levelTypeUser() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *data.User) graphql.Marshaler {
 				return ec._User_org(ctx, field, obj)
 			},
-			Shape: levelShapeNOrg2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐOrg(),
+			Shape: fanin_shape_NOrg2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐOrg(),
 			Get: func(ctx context.Context, ec *executionContext, obj *data.User) (any, error) {
 				return ec.Resolvers.User().Org(ctx, obj)
 			},
@@ -364,7 +362,7 @@ func levelTypeUser() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *data.User) graphql.Marshaler {
 				return ec._User_notes(ctx, field, obj)
 			},
-			Shape: levelShapeONote2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐNoteᚄ(),
+			Shape: fanin_shape_ONote2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐNoteᚄ(),
 			Get: func(ctx context.Context, ec *executionContext, obj *data.User) (any, error) {
 				return ec.Resolvers.User().Notes(ctx, obj)
 			},
@@ -372,100 +370,100 @@ func levelTypeUser() faninlevel.Type[*executionContext] {
 	}}
 }
 
-func levelShapeNID2int64() faninlevel.Shape[int64] {
-	marshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v int64) graphql.Marshaler {
+func fanin_shape_NID2int64() faninlevel.Shape[int64] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v int64) graphql.Marshaler {
 		return ec.marshalNID2int64(ctx, sel, v)
 	}
-	return faninlevel.Leaf(marshal)
+	return faninlevel.Leaf(faninMarshal)
 }
 
-func levelShapeNString2string() faninlevel.Shape[string] {
-	marshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v string) graphql.Marshaler {
+func fanin_shape_NString2string() faninlevel.Shape[string] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v string) graphql.Marshaler {
 		return ec.marshalNString2string(ctx, sel, v)
 	}
-	return faninlevel.Leaf(marshal)
+	return faninlevel.Leaf(faninMarshal)
 }
 
-func levelShapeNUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐUser() faninlevel.Shape[*data.User] {
-	marshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *data.User) graphql.Marshaler {
+func fanin_shape_NUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐUser() faninlevel.Shape[*data.User] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *data.User) graphql.Marshaler {
 		return ec.marshalNUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐUser(ctx, sel, v)
 	}
-	return faninlevel.Object(marshal, func(v *data.User) (int, any) {
-		if v == nil {
+	return faninlevel.Object(faninMarshal, func(obj *data.User) (int, any) {
+		if obj == nil {
 			return -1, nil
 		}
-		return 6, (*data.User)(v)
+		return 6, (*data.User)(obj)
 	})
 }
 
-func levelShapeNComment2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐComment() faninlevel.Shape[*data.Comment] {
-	marshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *data.Comment) graphql.Marshaler {
+func fanin_shape_NComment2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐComment() faninlevel.Shape[*data.Comment] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *data.Comment) graphql.Marshaler {
 		return ec.marshalNComment2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐComment(ctx, sel, v)
 	}
-	return faninlevel.Object(marshal, func(v *data.Comment) (int, any) {
-		if v == nil {
+	return faninlevel.Object(faninMarshal, func(obj *data.Comment) (int, any) {
+		if obj == nil {
 			return -1, nil
 		}
-		return 0, (*data.Comment)(v)
+		return 0, (*data.Comment)(obj)
 	})
 }
 
-func levelShapeNComment2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐCommentᚄ() faninlevel.Shape[[]*data.Comment] {
-	return faninlevel.List(levelShapeNComment2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐComment(), true, true)
+func fanin_shape_NComment2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐCommentᚄ() faninlevel.Shape[[]*data.Comment] {
+	return faninlevel.List(fanin_shape_NComment2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐComment(), true, true)
 }
 
-func levelShapeOUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐUser() faninlevel.Shape[*data.User] {
-	marshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *data.User) graphql.Marshaler {
+func fanin_shape_OUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐUser() faninlevel.Shape[*data.User] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *data.User) graphql.Marshaler {
 		return ec.marshalOUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐUser(ctx, sel, v)
 	}
-	return faninlevel.Object(marshal, func(v *data.User) (int, any) {
-		if v == nil {
+	return faninlevel.Object(faninMarshal, func(obj *data.User) (int, any) {
+		if obj == nil {
 			return -1, nil
 		}
-		return 6, (*data.User)(v)
+		return 6, (*data.User)(obj)
 	})
 }
 
-func levelShapeNPost2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐPost() faninlevel.Shape[*data.Post] {
-	marshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *data.Post) graphql.Marshaler {
+func fanin_shape_NPost2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐPost() faninlevel.Shape[*data.Post] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *data.Post) graphql.Marshaler {
 		return ec.marshalNPost2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐPost(ctx, sel, v)
 	}
-	return faninlevel.Object(marshal, func(v *data.Post) (int, any) {
-		if v == nil {
+	return faninlevel.Object(faninMarshal, func(obj *data.Post) (int, any) {
+		if obj == nil {
 			return -1, nil
 		}
-		return 4, (*data.Post)(v)
+		return 4, (*data.Post)(obj)
 	})
 }
 
-func levelShapeNPost2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐPostᚄ() faninlevel.Shape[[]*data.Post] {
-	return faninlevel.List(levelShapeNPost2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐPost(), true, true)
+func fanin_shape_NPost2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐPostᚄ() faninlevel.Shape[[]*data.Post] {
+	return faninlevel.List(fanin_shape_NPost2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐPost(), true, true)
 }
 
-func levelShapeNOrg2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐOrg() faninlevel.Shape[*data.Org] {
-	marshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *data.Org) graphql.Marshaler {
+func fanin_shape_NOrg2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐOrg() faninlevel.Shape[*data.Org] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *data.Org) graphql.Marshaler {
 		return ec.marshalNOrg2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐOrg(ctx, sel, v)
 	}
-	return faninlevel.Object(marshal, func(v *data.Org) (int, any) {
-		if v == nil {
+	return faninlevel.Object(faninMarshal, func(obj *data.Org) (int, any) {
+		if obj == nil {
 			return -1, nil
 		}
-		return 3, (*data.Org)(v)
+		return 3, (*data.Org)(obj)
 	})
 }
 
-func levelShapeNNote2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐNote() faninlevel.Shape[*data.Note] {
-	marshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *data.Note) graphql.Marshaler {
+func fanin_shape_NNote2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐNote() faninlevel.Shape[*data.Note] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *data.Note) graphql.Marshaler {
 		return ec.marshalNNote2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐNote(ctx, sel, v)
 	}
-	return faninlevel.Object(marshal, func(v *data.Note) (int, any) {
-		if v == nil {
+	return faninlevel.Object(faninMarshal, func(obj *data.Note) (int, any) {
+		if obj == nil {
 			return -1, nil
 		}
-		return 2, (*data.Note)(v)
+		return 2, (*data.Note)(obj)
 	})
 }
 
-func levelShapeONote2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐNoteᚄ() faninlevel.Shape[[]*data.Note] {
-	return faninlevel.List(levelShapeNNote2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐNote(), false, true)
+func fanin_shape_ONote2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐNoteᚄ() faninlevel.Shape[[]*data.Note] {
+	return faninlevel.List(fanin_shape_NNote2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐNote(), false, true)
 }

@@ -66,7 +66,7 @@ func New[E any](inner graphql.ExecutableSchema, table Table[E]) graphql.Executab
 		}
 		s.types = append(s.types, bound)
 	}
-	table.Stamp.check(s)
+	table.check()
 	if events, ok := inner.(graphql.ExecutableSchemaWithEventContext); ok {
 		return schemaWithEvents{s, events}
 	}

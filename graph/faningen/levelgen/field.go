@@ -78,7 +78,7 @@ func (t *table) Write(f *codegen.Field) string {
 		return ""
 	}
 	value, body := "obj."+f.GoFieldName, ""
-	if ref.IsPtr() {
+	if ref.IsNilable() {
 		body = fmt.Sprintf("if %s == nil {\nreturn append(text, `null`...), %t\n}\n", value, !ref.GQL.NonNull)
 		value = "*" + value
 	}
@@ -103,9 +103,9 @@ func (t *table) Write(f *codegen.Field) string {
 	return ""
 }
 
-// inStruct reports whether reading a field can follow no embedded pointer, and so
-// cannot panic.
+// inStruct reports whether a field has the type that gqlgen expects, and reading it
+// follows no embedded pointer, and so cannot panic.
 func inStruct(f *codegen.Field) bool {
-	_, index, indirect := types.LookupFieldOrMethod(f.Object.Type, false, nil, f.GoFieldName)
-	return index != nil && !indirect
+	found, _, indirect := types.LookupFieldOrMethod(f.Object.Type, false, nil, f.GoFieldName)
+	return found != nil && !indirect && types.Identical(found.Type(), f.TypeReference.GO)
 }

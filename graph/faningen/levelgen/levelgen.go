@@ -35,9 +35,13 @@ func (generator) Name() string { return "fanin" }
 
 // GenerateCode implements [plugin.CodeGenerator].
 func (generator) GenerateCode(data *codegen.Data) error {
-	t := &table{Data: data, Version: graphql.Version, shapes: map[string]bool{}}
+	t := &table{Data: data, Version: graphql.Version, Reached: map[string]bool{}, shapes: map[string]bool{}}
 	if graphql.Version == tested {
-		t.Types = slices.DeleteFunc(slices.Clone(data.Objects), func(o *codegen.Object) bool { return o.IsReserved() || o.Stream })
+		t.reach(data.Schema.Query)
+		t.reach(data.Schema.Mutation)
+		t.Types = slices.DeleteFunc(slices.Clone(data.Objects), func(o *codegen.Object) bool {
+			return o.IsReserved() || o.Stream || !t.Reached[o.Name]
+		})
 	} else {
 		fmt.Fprintf(os.Stderr, "fanin: the level executor is tested with gqlgen %s, so with %s NewLevelSchema leaves every operation to gqlgen\n", tested, graphql.Version)
 	}
@@ -63,6 +67,8 @@ type table struct {
 	*codegen.Data
 	Version string
 	Types   []*codegen.Object
+	// Reached is the types that a query or mutation can select from.
+	Reached map[string]bool
 	// Shapes grows as the template asks for them.
 	Shapes []shape
 	// Eventful is the types whose plain fields can call user code.
@@ -91,16 +97,38 @@ func (t *table) Digest() string {
 	return level.Digest(sources)
 }
 
-// Resolvers counts the methods of the interfaces under ResolverRoot.
-func (t *table) Resolvers() (n int) {
+// Bindings returns the digest of the names that gqlgen's Config type will have.
+func (t *table) Bindings() string {
+	var names []string
+	for _, directive := range t.UserDirectives() {
+		names = append(names, "Directives."+templates.UcFirst(directive.Name))
+	}
 	for _, object := range slices.Concat(t.Objects, t.Inputs) {
 		for _, f := range object.Fields {
+			name := templates.UcFirst(object.Name) + "." + f.GoFieldName
 			if f.IsResolver {
-				n++
+				names = append(names, "Resolvers."+name)
+			}
+			if !t.Config.OmitComplexity && !object.IsInputType() && !object.IsReserved() && !f.IsReserved() {
+				names = append(names, "Complexity."+name)
 			}
 		}
 	}
-	return n
+	return level.DigestNames(names)
+}
+
+// reach marks a type, and those that a selection on it can lead to.
+func (t *table) reach(definition *ast.Definition) {
+	if definition == nil || t.Reached[definition.Name] {
+		return
+	}
+	t.Reached[definition.Name] = true
+	for _, f := range definition.Fields {
+		t.reach(t.Schema.Types[f.Type.Name()])
+	}
+	for _, possible := range t.Schema.GetPossibleTypes(definition) {
+		t.reach(possible)
+	}
 }
 
 // findEventful spreads eventfulness from each type to those that reach it through

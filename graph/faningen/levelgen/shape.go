@@ -32,7 +32,7 @@ func (t *table) marshalled(ref *config.TypeReference) *config.TypeReference {
 // Shape returns the name of a reference's shape, which it adds to the table.
 func (t *table) Shape(ref *config.TypeReference) string {
 	ref = t.marshalled(ref)
-	s := shape{TypeReference: ref, Name: "levelShape" + ref.UniquenessKey()}
+	s := shape{TypeReference: ref, Name: "fanin_shape_" + ref.UniquenessKey()}
 	if t.shapes[s.Name] {
 		return s.Name
 	}

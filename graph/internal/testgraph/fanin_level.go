@@ -6,7 +6,6 @@ package testgraph
 
 import (
 	"context"
-	"reflect"
 	"strconv"
 
 	"github.com/99designs/gqlgen/graphql"
@@ -22,44 +21,23 @@ func NewLevelSchema(cfg Config) graphql.ExecutableSchema {
 	return faninlevel.New(inner, faninlevel.Table[*executionContext]{
 		Stamp: faninlevel.Stamp{
 			Gqlgen: "v0.17.98", Schema: "3f0b47383fd3aee0e01d1fbf", Sources: sources,
-			Resolvers: 11, ResolverRoot: reflect.TypeFor[ResolverRoot](),
-			Directives: 0, DirectiveRoot: reflect.TypeFor[DirectiveRoot](),
+			Bindings: "1f8c692e2c045fe1c6c48eb3", Config: cfg,
 		},
 		Types: []faninlevel.Type[*executionContext]{
-			levelTypeEntity(),
-			levelTypeMutation(),
-			levelTypePost(),
-			levelTypeQuery(),
-			levelTypeUser(),
-			levelType_Service(),
+			fanin_type_Mutation(),
+			fanin_type_Post(),
+			fanin_type_Query(),
+			fanin_type_User(),
+			fanin_type__Service(),
 		},
-		Query: 3, Mutation: 1,
+		Query: 2, Mutation: 0,
 		Eventful:    []string{"Query"},
 		WorkerLimit: 10, OmitPanicHandler: false,
 		Context: func(op *graphql.OperationContext) *executionContext { return newExecutionContext(op, inner, nil) },
 	})
 }
 
-func levelTypeEntity() faninlevel.Type[*executionContext] {
-	return faninlevel.Type[*executionContext]{Name: "Entity", Implementors: entityImplementors, Fields: []faninlevel.AnyField[*executionContext]{
-		faninlevel.Field[*executionContext, struct{}, []*User]{
-			Name: "findManyUserByIDs", Is: faninlevel.Concurrent | faninlevel.Resolver | faninlevel.HasArgs | faninlevel.Composite,
-			Context: func(ctx context.Context, ec *executionContext, field graphql.CollectedField) (*graphql.FieldContext, error) {
-				return ec.fieldContext_Entity_findManyUserByIDs(ctx, field)
-			},
-			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj struct{}) graphql.Marshaler {
-				return ec._Entity_findManyUserByIDs(ctx, field)
-			},
-			Shape: levelShapeOUser2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐUser(),
-			Get: func(ctx context.Context, ec *executionContext, obj struct{}) (any, error) {
-				fc := graphql.GetFieldContext(ctx)
-				return ec.Resolvers.Entity().FindManyUserByIDs(ctx, fc.Args["reps"].([]*UserByIDsInput))
-			},
-		},
-	}}
-}
-
-func levelTypeMutation() faninlevel.Type[*executionContext] {
+func fanin_type_Mutation() faninlevel.Type[*executionContext] {
 	return faninlevel.Type[*executionContext]{Name: "Mutation", Implementors: mutationImplementors, Fields: []faninlevel.AnyField[*executionContext]{
 		faninlevel.Field[*executionContext, struct{}, *Post]{
 			Name: "rename", Is: faninlevel.Resolver | faninlevel.HasArgs | faninlevel.Composite,
@@ -69,7 +47,7 @@ func levelTypeMutation() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj struct{}) graphql.Marshaler {
 				return ec._Mutation_rename(ctx, field)
 			},
-			Shape: levelShapeOPost2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐPost(),
+			Shape: fanin_shape_OPost2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐPost(),
 			Get: func(ctx context.Context, ec *executionContext, obj struct{}) (any, error) {
 				fc := graphql.GetFieldContext(ctx)
 				return ec.Resolvers.Mutation().Rename(ctx, fc.Args["id"].(int), fc.Args["name"].(string), fc.Args["fail"].(bool))
@@ -78,7 +56,7 @@ func levelTypeMutation() faninlevel.Type[*executionContext] {
 	}}
 }
 
-func levelTypePost() faninlevel.Type[*executionContext] {
+func fanin_type_Post() faninlevel.Type[*executionContext] {
 	return faninlevel.Type[*executionContext]{Name: "Post", Implementors: postImplementors, Fields: []faninlevel.AnyField[*executionContext]{
 		faninlevel.Field[*executionContext, *Post, int]{
 			Name: "id", Is: faninlevel.NonNull,
@@ -88,7 +66,7 @@ func levelTypePost() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *Post) graphql.Marshaler {
 				return ec._Post_id(ctx, field, obj)
 			},
-			Shape: levelShapeNInt2int(),
+			Shape: fanin_shape_NInt2int(),
 			Get: func(ctx context.Context, ec *executionContext, obj *Post) (any, error) {
 				return obj.ID, nil
 			},
@@ -104,7 +82,7 @@ func levelTypePost() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *Post) graphql.Marshaler {
 				return ec._Post_author(ctx, field, obj)
 			},
-			Shape: levelShapeNUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐUser(),
+			Shape: fanin_shape_NUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐUser(),
 			Get: func(ctx context.Context, ec *executionContext, obj *Post) (any, error) {
 				return ec.Resolvers.Post().Author(ctx, obj)
 			},
@@ -117,9 +95,9 @@ func levelTypePost() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *Post) graphql.Marshaler {
 				return ec._Post_batchAuthor(ctx, field, obj)
 			},
-			Shape: levelShapeNUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐUser(),
-			Batch: func(ctx context.Context, ec *executionContext, parents []*Post) ([]*User, error) {
-				return ec.Resolvers.Post().BatchAuthor(ctx, parents)
+			Shape: fanin_shape_NUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐUser(),
+			Batch: func(ctx context.Context, ec *executionContext, obj []*Post) ([]*User, error) {
+				return ec.Resolvers.Post().BatchAuthor(ctx, obj)
 			},
 		},
 		faninlevel.Field[*executionContext, *Post, *User]{
@@ -130,9 +108,9 @@ func levelTypePost() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *Post) graphql.Marshaler {
 				return ec._Post_nullableAuthor(ctx, field, obj)
 			},
-			Shape: levelShapeOUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐUser(),
-			Batch: func(ctx context.Context, ec *executionContext, parents []*Post) ([]*User, error) {
-				return ec.Resolvers.Post().NullableAuthor(ctx, parents)
+			Shape: fanin_shape_OUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐUser(),
+			Batch: func(ctx context.Context, ec *executionContext, obj []*Post) ([]*User, error) {
+				return ec.Resolvers.Post().NullableAuthor(ctx, obj)
 			},
 		},
 		faninlevel.Field[*executionContext, *Post, *User]{
@@ -143,15 +121,15 @@ func levelTypePost() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *Post) graphql.Marshaler {
 				return ec._Post_editor(ctx, field, obj)
 			},
-			Shape: levelShapeOUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐUser(),
-			Batch: func(ctx context.Context, ec *executionContext, parents []*Post) ([]*User, error) {
-				return ec.Resolvers.Post().Editor(ctx, parents)
+			Shape: fanin_shape_OUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐUser(),
+			Batch: func(ctx context.Context, ec *executionContext, obj []*Post) ([]*User, error) {
+				return ec.Resolvers.Post().Editor(ctx, obj)
 			},
 		},
 	}}
 }
 
-func levelTypeQuery() faninlevel.Type[*executionContext] {
+func fanin_type_Query() faninlevel.Type[*executionContext] {
 	return faninlevel.Type[*executionContext]{Name: "Query", Implementors: queryImplementors, Fields: []faninlevel.AnyField[*executionContext]{
 		faninlevel.Field[*executionContext, struct{}, *User]{
 			Name: "user", Is: faninlevel.Concurrent | faninlevel.Resolver | faninlevel.HasArgs | faninlevel.Composite,
@@ -161,7 +139,7 @@ func levelTypeQuery() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj struct{}) graphql.Marshaler {
 				return ec._Query_user(ctx, field)
 			},
-			Shape: levelShapeOUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐUser(),
+			Shape: fanin_shape_OUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐUser(),
 			Get: func(ctx context.Context, ec *executionContext, obj struct{}) (any, error) {
 				fc := graphql.GetFieldContext(ctx)
 				return ec.Resolvers.Query().User(ctx, fc.Args["id"].(int))
@@ -175,7 +153,7 @@ func levelTypeQuery() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj struct{}) graphql.Marshaler {
 				return ec._Query_posts(ctx, field)
 			},
-			Shape: levelShapeNPost2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐPost(),
+			Shape: fanin_shape_NPost2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐPost(),
 			Get: func(ctx context.Context, ec *executionContext, obj struct{}) (any, error) {
 				fc := graphql.GetFieldContext(ctx)
 				return ec.Resolvers.Query().Posts(ctx, fc.Args["authors"].([]*int))
@@ -189,7 +167,7 @@ func levelTypeQuery() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj struct{}) graphql.Marshaler {
 				return ec._Query_pages(ctx, field)
 			},
-			Shape: levelShapeNPost2ᚕᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐPostᚄ(),
+			Shape: fanin_shape_NPost2ᚕᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐPostᚄ(),
 			Get: func(ctx context.Context, ec *executionContext, obj struct{}) (any, error) {
 				fc := graphql.GetFieldContext(ctx)
 				return ec.Resolvers.Query().Pages(ctx, fc.Args["authors"].([][]*int))
@@ -203,7 +181,7 @@ func levelTypeQuery() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj struct{}) graphql.Marshaler {
 				return ec._Query__entities(ctx, field)
 			},
-			Shape: levelShapeN_Entity2ᚕgithubᚗcomᚋ99designsᚋgqlgenᚋpluginᚋfederationᚋfedruntimeᚐEntity(),
+			Shape: fanin_shape_N_Entity2ᚕgithubᚗcomᚋ99designsᚋgqlgenᚋpluginᚋfederationᚋfedruntimeᚐEntity(),
 			Get: func(ctx context.Context, ec *executionContext, obj struct{}) (any, error) {
 				fc := graphql.GetFieldContext(ctx)
 				return ec.__resolve_entities(ctx, fc.Args["representations"].([]map[string]any)), nil
@@ -217,7 +195,7 @@ func levelTypeQuery() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj struct{}) graphql.Marshaler {
 				return ec._Query__service(ctx, field)
 			},
-			Shape: levelShapeN_Service2githubᚗcomᚋ99designsᚋgqlgenᚋpluginᚋfederationᚋfedruntimeᚐService(),
+			Shape: fanin_shape_N_Service2githubᚗcomᚋ99designsᚋgqlgenᚋpluginᚋfederationᚋfedruntimeᚐService(),
 			Get: func(ctx context.Context, ec *executionContext, obj struct{}) (any, error) {
 				return ec.__resolve__service(ctx)
 			},
@@ -225,7 +203,7 @@ func levelTypeQuery() faninlevel.Type[*executionContext] {
 	}}
 }
 
-func levelTypeUser() faninlevel.Type[*executionContext] {
+func fanin_type_User() faninlevel.Type[*executionContext] {
 	return faninlevel.Type[*executionContext]{Name: "User", Implementors: userImplementors, Fields: []faninlevel.AnyField[*executionContext]{
 		faninlevel.Field[*executionContext, *User, int]{
 			Name: "id", Is: faninlevel.NonNull,
@@ -235,7 +213,7 @@ func levelTypeUser() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *User) graphql.Marshaler {
 				return ec._User_id(ctx, field, obj)
 			},
-			Shape: levelShapeNInt2int(),
+			Shape: fanin_shape_NInt2int(),
 			Get: func(ctx context.Context, ec *executionContext, obj *User) (any, error) {
 				return obj.ID, nil
 			},
@@ -251,7 +229,7 @@ func levelTypeUser() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *User) graphql.Marshaler {
 				return ec._User_name(ctx, field, obj)
 			},
-			Shape: levelShapeNString2string(),
+			Shape: fanin_shape_NString2string(),
 			Get: func(ctx context.Context, ec *executionContext, obj *User) (any, error) {
 				return obj.Name, nil
 			},
@@ -262,7 +240,7 @@ func levelTypeUser() faninlevel.Type[*executionContext] {
 	}}
 }
 
-func levelType_Service() faninlevel.Type[*executionContext] {
+func fanin_type__Service() faninlevel.Type[*executionContext] {
 	return faninlevel.Type[*executionContext]{Name: "_Service", Implementors: _ServiceImplementors, Fields: []faninlevel.AnyField[*executionContext]{
 		faninlevel.Field[*executionContext, *fedruntime.Service, string]{
 			Name: "sdl", Is: 0,
@@ -272,7 +250,7 @@ func levelType_Service() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *fedruntime.Service) graphql.Marshaler {
 				return ec.__Service_sdl(ctx, field, obj)
 			},
-			Shape: levelShapeOString2string(),
+			Shape: fanin_shape_OString2string(),
 			Get: func(ctx context.Context, ec *executionContext, obj *fedruntime.Service) (any, error) {
 				return obj.SDL, nil
 			},
@@ -283,106 +261,102 @@ func levelType_Service() faninlevel.Type[*executionContext] {
 	}}
 }
 
-func levelShapeOUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐUser() faninlevel.Shape[*User] {
-	marshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *User) graphql.Marshaler {
-		return ec.marshalOUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐUser(ctx, sel, v)
-	}
-	return faninlevel.Object(marshal, func(v *User) (int, any) {
-		if v == nil {
-			return -1, nil
-		}
-		return 4, (*User)(v)
-	})
-}
-
-func levelShapeOUser2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐUser() faninlevel.Shape[[]*User] {
-	return faninlevel.List(levelShapeOUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐUser(), false, false)
-}
-
-func levelShapeOPost2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐPost() faninlevel.Shape[*Post] {
-	marshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *Post) graphql.Marshaler {
+func fanin_shape_OPost2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐPost() faninlevel.Shape[*Post] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *Post) graphql.Marshaler {
 		return ec.marshalOPost2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐPost(ctx, sel, v)
 	}
-	return faninlevel.Object(marshal, func(v *Post) (int, any) {
-		if v == nil {
+	return faninlevel.Object(faninMarshal, func(obj *Post) (int, any) {
+		if obj == nil {
 			return -1, nil
 		}
-		return 2, (*Post)(v)
+		return 1, (*Post)(obj)
 	})
 }
 
-func levelShapeNInt2int() faninlevel.Shape[int] {
-	marshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v int) graphql.Marshaler {
+func fanin_shape_NInt2int() faninlevel.Shape[int] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v int) graphql.Marshaler {
 		return ec.marshalNInt2int(ctx, sel, v)
 	}
-	return faninlevel.Leaf(marshal)
+	return faninlevel.Leaf(faninMarshal)
 }
 
-func levelShapeNUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐUser() faninlevel.Shape[*User] {
-	marshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *User) graphql.Marshaler {
+func fanin_shape_NUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐUser() faninlevel.Shape[*User] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *User) graphql.Marshaler {
 		return ec.marshalNUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐUser(ctx, sel, v)
 	}
-	return faninlevel.Object(marshal, func(v *User) (int, any) {
-		if v == nil {
+	return faninlevel.Object(faninMarshal, func(obj *User) (int, any) {
+		if obj == nil {
 			return -1, nil
 		}
-		return 4, (*User)(v)
+		return 3, (*User)(obj)
 	})
 }
 
-func levelShapeNPost2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐPost() faninlevel.Shape[[]*Post] {
-	return faninlevel.List(levelShapeOPost2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐPost(), true, false)
+func fanin_shape_OUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐUser() faninlevel.Shape[*User] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *User) graphql.Marshaler {
+		return ec.marshalOUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐUser(ctx, sel, v)
+	}
+	return faninlevel.Object(faninMarshal, func(obj *User) (int, any) {
+		if obj == nil {
+			return -1, nil
+		}
+		return 3, (*User)(obj)
+	})
 }
 
-func levelShapeNPost2ᚕᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐPostᚄ() faninlevel.Shape[[][]*Post] {
-	return faninlevel.List(levelShapeNPost2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐPost(), true, true)
+func fanin_shape_NPost2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐPost() faninlevel.Shape[[]*Post] {
+	return faninlevel.List(fanin_shape_OPost2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐPost(), true, false)
 }
 
-func levelShapeO_Entity2githubᚗcomᚋ99designsᚋgqlgenᚋpluginᚋfederationᚋfedruntimeᚐEntity() faninlevel.Shape[fedruntime.Entity] {
-	marshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v fedruntime.Entity) graphql.Marshaler {
+func fanin_shape_NPost2ᚕᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐPostᚄ() faninlevel.Shape[[][]*Post] {
+	return faninlevel.List(fanin_shape_NPost2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋgraphᚋinternalᚋtestgraphᚐPost(), true, true)
+}
+
+func fanin_shape_O_Entity2githubᚗcomᚋ99designsᚋgqlgenᚋpluginᚋfederationᚋfedruntimeᚐEntity() faninlevel.Shape[fedruntime.Entity] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v fedruntime.Entity) graphql.Marshaler {
 		return ec.marshalO_Entity2githubᚗcomᚋ99designsᚋgqlgenᚋpluginᚋfederationᚋfedruntimeᚐEntity(ctx, sel, v)
 	}
-	return faninlevel.Object(marshal, func(v fedruntime.Entity) (int, any) { return levelOpen_Entity(v) })
+	return faninlevel.Object(faninMarshal, func(v fedruntime.Entity) (int, any) { return fanin_open__Entity(v) })
 }
 
-func levelShapeN_Entity2ᚕgithubᚗcomᚋ99designsᚋgqlgenᚋpluginᚋfederationᚋfedruntimeᚐEntity() faninlevel.Shape[[]fedruntime.Entity] {
-	return faninlevel.List(levelShapeO_Entity2githubᚗcomᚋ99designsᚋgqlgenᚋpluginᚋfederationᚋfedruntimeᚐEntity(), true, false)
+func fanin_shape_N_Entity2ᚕgithubᚗcomᚋ99designsᚋgqlgenᚋpluginᚋfederationᚋfedruntimeᚐEntity() faninlevel.Shape[[]fedruntime.Entity] {
+	return faninlevel.List(fanin_shape_O_Entity2githubᚗcomᚋ99designsᚋgqlgenᚋpluginᚋfederationᚋfedruntimeᚐEntity(), true, false)
 }
 
-func levelShapeN_Service2githubᚗcomᚋ99designsᚋgqlgenᚋpluginᚋfederationᚋfedruntimeᚐService() faninlevel.Shape[fedruntime.Service] {
-	marshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v fedruntime.Service) graphql.Marshaler {
+func fanin_shape_N_Service2githubᚗcomᚋ99designsᚋgqlgenᚋpluginᚋfederationᚋfedruntimeᚐService() faninlevel.Shape[fedruntime.Service] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v fedruntime.Service) graphql.Marshaler {
 		return ec.marshalN_Service2githubᚗcomᚋ99designsᚋgqlgenᚋpluginᚋfederationᚋfedruntimeᚐService(ctx, sel, v)
 	}
-	return faninlevel.Object(marshal, func(v fedruntime.Service) (int, any) {
-		return 5, (*fedruntime.Service)(&v)
+	return faninlevel.Object(faninMarshal, func(obj fedruntime.Service) (int, any) {
+		return 4, (*fedruntime.Service)(&obj)
 	})
 }
 
-func levelShapeNString2string() faninlevel.Shape[string] {
-	marshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v string) graphql.Marshaler {
+func fanin_shape_NString2string() faninlevel.Shape[string] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v string) graphql.Marshaler {
 		return ec.marshalNString2string(ctx, sel, v)
 	}
-	return faninlevel.Leaf(marshal)
+	return faninlevel.Leaf(faninMarshal)
 }
 
-func levelShapeOString2string() faninlevel.Shape[string] {
-	marshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v string) graphql.Marshaler {
+func fanin_shape_OString2string() faninlevel.Shape[string] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v string) graphql.Marshaler {
 		return ec.marshalOString2string(ctx, sel, v)
 	}
-	return faninlevel.Leaf(marshal)
+	return faninlevel.Leaf(faninMarshal)
 }
 
-func levelOpen_Entity(value fedruntime.Entity) (int, any) {
-	switch v := value.(type) {
+func fanin_open__Entity(obj fedruntime.Entity) (int, any) {
+	switch obj := obj.(type) {
 	case User:
-		return 4, (*User)(&v)
+		return 3, (*User)(&obj)
 	case *User:
-		if v == nil {
+		if obj == nil {
 			break
 		}
-		return 4, (*User)(v)
+		return 3, (*User)(obj)
 	default:
-		_ = v
+		_ = obj
 	}
 	return -1, nil
 }
