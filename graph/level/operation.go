@@ -50,7 +50,7 @@ type operation struct {
 	// when those have all arrived.
 	loose int
 	// held has the tasks that each list keeps back under worker_limit.
-	held map[*node]*taskList
+	held map[*node]*backlog
 	watchdog
 }
 
