@@ -1,6 +1,7 @@
 package level
 
 import (
+	"errors"
 	"math/rand/v2"
 	"time"
 
@@ -61,11 +62,14 @@ func (w *worker) run(n *node) {
 	returned = true
 }
 
+var errGoexit = errors.New("the resolver called runtime.Goexit")
+
 // abandon ends a task that panicked outside any field, or called Goexit.
 func (w *worker) abandon(n *node, cause any) {
 	op := w.op
 	switch n.set(graphql.Null); {
 	case cause == nil:
+		op.oc.Error(n, errGoexit)
 		op.mu.Lock()
 		op.finish(w, n)
 		op.leave()
