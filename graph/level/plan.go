@@ -55,10 +55,21 @@ func (op *operation) selection(p *fieldPlan, objectType int) []fieldPlan {
 		}
 		fields := op.planFields(&op.schema.types[objectType], p.collected.Selections)
 		if p.selections.CompareAndSwap(head, &selection{objectType, fields, head}) {
-			op.document.spend(len(fields) + 1)
+			op.document.spend(weigh(fields))
 			return fields
 		}
 	}
+}
+
+// weigh counts a selection in fields. A fragment's text is there once, but each of
+// its plans has its own copy of a long alias or a long list of children.
+func weigh(fields []fieldPlan) int {
+	const selectionSize = 16
+	bytes := 0
+	for i := range fields {
+		bytes += cap(fields[i].label) + selectionSize*cap(fields[i].collected.Selections)
+	}
+	return 1 + len(fields) + bytes/fieldWeight
 }
 
 func (op *operation) planFields(t *objectType, selections ast.SelectionSet) []fieldPlan {
