@@ -28,6 +28,7 @@ type operation struct {
 	ec        any
 	document  *document
 	began     time.Time
+	entry     uintptr // the code of its root middleware
 	spare     atomic.Pointer[arena]
 	indexOnce sync.Once
 	index     map[*ast.Field]*fieldPlan

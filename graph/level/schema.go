@@ -144,8 +144,14 @@ func (op *operation) start(roots []fieldPlan, outside *graphql.FieldContext) {
 		}
 		r := &root{op: op, expected: plan.field.is&Concurrent != 0}
 		defer r.arrived()
+		// Middleware that has been put around this one may have a step of its own in next.
+		if reflect.ValueOf(op.oc.RootResolverMiddleware).Pointer() != op.entry {
+			op.schema.FallbackFields.Add(1)
+			return around(ctx, next)
+		}
 		return around(ctx, func(ctx context.Context) graphql.Marshaler { return r.run(ctx, plan) })
 	}
+	op.entry = reflect.ValueOf(op.oc.RootResolverMiddleware).Pointer()
 }
 
 func (op *operation) findRoot(roots []fieldPlan, field *ast.Field) *fieldPlan {
