@@ -31,6 +31,7 @@ func run(args []string) error {
 	file := flags.String("config", "", "gqlgen's configuration `file`; the default is the nearest gqlgen.yml")
 	flags.StringVar(file, "c", "", "short for -config")
 	verbose := flags.Bool("verbose", false, "show gqlgen's log")
+	flags.BoolVar(verbose, "v", false, "short for -verbose")
 	// As with gqlgen, the command may be left out, and flags may stand on either side of it.
 	if _ = flags.Parse(args); flags.Arg(0) == "generate" {
 		_ = flags.Parse(flags.Args()[1:])

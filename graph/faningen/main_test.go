@@ -42,6 +42,36 @@ extend type Query { find(filter: Filter @inlineArguments): Book }`)
 	m.test(t)
 }
 
+// bare returns a module with a schema that has no Query, and a program that prints
+// the engine's counts after one mutation.
+func bare(t *testing.T) module {
+	t.Helper()
+	m := newModule(t)
+	must(t, os.CopyFS(filepath.Join(m.dir, "bare"), os.DirFS("testdata/bare")))
+	return m
+}
+
+func TestSchemaWithoutQuery(t *testing.T) {
+	t.Parallel()
+	m := bare(t)
+	m.run(t, "bare", m.build(t, faninPath+"/graph/faningen"))
+	if got, want := m.run(t, "bare", "go", "run", "-ldflags=-s -w", "."), `{"add":{"n":1}} 1 0`; !strings.Contains(got, want) {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestUntestedGqlgenRunsEveryOperation(t *testing.T) {
+	t.Parallel()
+	m := bare(t)
+	out := m.run(t, "bare", "go", "run", "-ldflags=-s -w -X "+faninPath+"/graph/faningen/levelgen.tested=v0.1.0", faninPath+"/graph/faningen")
+	if !strings.Contains(out, "leaves every operation to gqlgen") {
+		t.Errorf("no warning in %q", out)
+	}
+	if got, want := m.run(t, "bare", "go", "run", "-ldflags=-s -w", "."), `{"add":{"n":1}} 0 1`; !strings.Contains(got, want) {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
 func TestOutOfDateFile(t *testing.T) {
 	t.Parallel()
 	m := awkward(t, "*Made")
@@ -88,7 +118,7 @@ func main() { awkward.NewLevelSchema(awkward.Config{}) }`)
 		if !strings.Contains(m.read(t, table), rerun) {
 			t.Error("the table does not say what to run")
 		}
-		m.write(t, table, m.read(t, table)+"\n>>>>>>> a merge conflict\n")
+		m.write(t, table, strings.Replace(m.read(t, table), "package awkward", "package renamed", 1)+"\n>>>>>>> a merge conflict\n")
 		m.run(t, "awkward", faningen, "generate")
 		m.test(t)
 	})

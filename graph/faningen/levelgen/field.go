@@ -17,7 +17,7 @@ func (t *table) Composite(f *codegen.Field) bool {
 
 // Readable reports whether the table can call or read a field itself.
 func (t *table) Readable(f *codegen.Field) bool {
-	return !f.IsMap() && !f.TypeReference.IsRoot && !(f.IsBatch() && f.HasFederationRequiresArg())
+	return !f.IsMap() && !f.TypeReference.IsRoot && (!f.IsBatch() || !f.HasFederationRequiresArg())
 }
 
 // reachable reports whether the engine descends into a composite field's value.

@@ -21,7 +21,8 @@ import (
 )
 
 // tested is the version of gqlgen whose executor the engine is known to match.
-const tested = "v0.17.98"
+// A test sets it through the linker.
+var tested = "v0.17.98"
 
 //go:embed table.gotpl
 var tableTemplate string

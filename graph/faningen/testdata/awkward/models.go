@@ -29,6 +29,7 @@ type Shelf struct {
 	Sized, Top, Bottom *value.Book
 	Things             []value.Thing
 	Grid               [][]value.Book
+	Scalars            *Scalars
 	Loose              map[string]any
 }
 
