@@ -31,11 +31,15 @@ type approach struct {
 	role    measure.Role
 	library library
 	wait    time.Duration
+	// level runs the schema on fanin's executor, in place of gqlgen's.
+	level bool
 }
 
 var (
 	fanin          = approach{name: "fanin", role: measure.Subject}
-	usual          = approach{"dataloadgen 1ms", measure.Usual, viaDataloadgen, time.Millisecond}
+	faninByLevel   = approach{name: "fanin", role: measure.Subject, level: true}
+	faninOnGqlgen  = approach{name: "fanin on gqlgen's executor", role: measure.Gqlgen}
+	usual          = approach{name: "dataloadgen 1ms", role: measure.Usual, library: viaDataloadgen, wait: time.Millisecond}
 	batchResolvers = approach{name: "batch resolvers", role: measure.Peer, library: viaLists}
 	queryPerKey    = approach{name: "a query per key", role: measure.Peer, library: viaKeys}
 	floor          = approach{name: "memory", role: measure.Floor, library: viaMemory}
@@ -45,9 +49,9 @@ var (
 func loaderPeers() []approach {
 	peers := []approach{usual}
 	for _, wait := range []time.Duration{time.Microsecond, 100 * time.Microsecond, 500 * time.Microsecond, time.Millisecond} {
-		peers = append(peers, approach{fmt.Sprint("dataloader v7 ", wait), measure.Peer, viaDataloader, wait})
+		peers = append(peers, approach{name: fmt.Sprint("dataloader v7 ", wait), role: measure.Peer, library: viaDataloader, wait: wait})
 		if wait != usual.wait {
-			peers = append(peers, approach{fmt.Sprint("dataloadgen ", wait), measure.Peer, viaDataloadgen, wait})
+			peers = append(peers, approach{name: fmt.Sprint("dataloadgen ", wait), role: measure.Peer, library: viaDataloadgen, wait: wait})
 		}
 	}
 	return peers
@@ -83,6 +87,7 @@ type setUp struct {
 	caching     caching
 	partitioned bool
 	private     bool
+	staleness   time.Duration
 	observer    loaders.Observer
 }
 
@@ -98,7 +103,7 @@ func (r *rig) contender(a approach, with setUp, start func(*stack) (measure.Runn
 		if !a.isFanin() {
 			return start(s)
 		}
-		config := loaders.Config{Namespace: s.namespace, Observer: with.observer}
+		config := loaders.Config{Namespace: s.namespace, MaxStaleness: with.staleness, Observer: with.observer}
 		if with.caching != uncached && with.caching != processOnly {
 			config.Store = redisstore.New(r.redis)
 		}

@@ -2,10 +2,12 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -40,10 +42,20 @@ func TestAnswersAreChecked(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		for role, reads := range map[measure.Role]bool{measure.Subject: true, measure.Usual: true, measure.Best: true, measure.Floor: false} {
+		for role, reads := range map[measure.Role]bool{measure.Subject: true, measure.Gqlgen: true, measure.Usual: true, measure.Best: true, measure.Floor: false} {
 			// The query loads at four levels.
 			if got := result.Find(role).Costs().Statements; (got >= 4) != reads {
 				t.Errorf("%s ran %v statements a request", role, got)
+			}
+		}
+	})
+
+	t.Run("only the subject runs level by level", func(t *testing.T) {
+		for _, a := range everyone() {
+			s := &service{stack: &stack{approach: a}}
+			got := strings.Contains(fmt.Sprintf("%T", s.executable(plainSchema)), "level.")
+			if got != (a.role == measure.Subject) {
+				t.Errorf("%s runs level by level: %v", a.name, got)
 			}
 		}
 	})

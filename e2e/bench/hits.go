@@ -31,7 +31,7 @@ func hit(id int64, user *schema.User, err error) error {
 
 func memoHits(r *rig) ([]measure.Contender, error) {
 	type loaderKey struct{}
-	v7 := approach{"dataloader v7", measure.Reference, viaDataloader, time.Millisecond}
+	v7 := approach{name: "dataloader v7", role: measure.Reference, library: viaDataloader, wait: time.Millisecond}
 	return mapped([]approach{fanin, usual, v7}, func(a approach) measure.Contender {
 		return r.contender(a, setUp{}, func(s *stack) (measure.Runner, error) {
 			ctx, done := s.request()
@@ -75,7 +75,7 @@ func processHits(r *rig) ([]measure.Contender, error) {
 	return []measure.Contender{
 		r.contender(fanin, local, start),
 		r.contender(approach{name: "fanin, reading the log in Redis", role: measure.Reference}, setUp{caching: warm}, start),
-		r.contender(approach{"dataloadgen 1µs", measure.Reference, viaDataloadgen, time.Microsecond}, local, start),
+		r.contender(approach{name: "dataloadgen 1µs", role: measure.Reference, library: viaDataloadgen, wait: time.Microsecond}, local, start),
 		r.contender(approach{name: "no loader", role: measure.Reference, library: viaKeys}, local, start),
 		reference("otter alone", measure.Tight(func(turn int) error {
 			user, _ := bare.GetIfPresent(hot(turn))

@@ -99,12 +99,20 @@ func (s *service) handler(as generated) http.Handler {
 func (s *service) executable(as generated) graphql.ExecutableSchema {
 	switch {
 	case as == batchedSchema || s.library == viaLists:
-		return batched.NewExecutableSchema(batched.Config{Resolvers: batchedRoot{s}})
+		return executor(s.approach, batched.NewLevelSchema, batched.NewExecutableSchema)(batched.Config{Resolvers: batchedRoot{s}})
 	case as == limitedSchema:
-		return limited.NewExecutableSchema(limited.Config{Resolvers: limitedRoot{s}})
+		return executor(s.approach, limited.NewLevelSchema, limited.NewExecutableSchema)(limited.Config{Resolvers: limitedRoot{s}})
 	default:
-		return plain.NewExecutableSchema(plain.Config{Resolvers: plainRoot{s}})
+		return executor(s.approach, plain.NewLevelSchema, plain.NewExecutableSchema)(plain.Config{Resolvers: plainRoot{s}})
 	}
+}
+
+// executor picks the constructor of a's schema.
+func executor[C any](a approach, level, gqlgen func(C) graphql.ExecutableSchema) func(C) graphql.ExecutableSchema {
+	if a.level {
+		return level
+	}
+	return gqlgen
 }
 
 func withValue[K comparable, V any](key K, value func(*http.Request) V) func(http.Handler) http.Handler {

@@ -33,6 +33,8 @@ type traffic struct {
 	writes  float64
 	tenants bool
 	private bool
+	// staleness is fanin's MaxStaleness.
+	staleness time.Duration
 
 	schema generated
 	work   func(id int64)
@@ -96,7 +98,7 @@ func (t traffic) contenders(r *rig) ([]measure.Contender, error) {
 	r.onClose(driver.Close)
 	play := &script{driver, requests, make([]uint64, len(requests))}
 
-	with := setUp{caching: t.caching, partitioned: t.tenants, private: t.private}
+	with := setUp{caching: t.caching, partitioned: t.tenants, private: t.private, staleness: t.staleness}
 	var seen *telemetry
 	if t.observed {
 		seen = newTelemetry(r)

@@ -21,7 +21,7 @@ type workload struct {
 func (w workload) charted() bool { return strings.HasPrefix(w.name, "feed/") }
 
 func workloads() []workload {
-	return slices.Concat(feedWorkloads(), privateWorkloads(), cpuWorkloads(), coreWorkloads(), missWorkloads(),
+	return slices.Concat(feedWorkloads(), levelWorkloads(), privateWorkloads(), cpuWorkloads(), coreWorkloads(), missWorkloads(),
 		scaleWorkloads(), untunedWorkloads(), untunedKeyWorkloads())
 }
 
@@ -64,23 +64,53 @@ func (t traffic) label() (name, title string) {
 	return fmt.Sprintf("%s-%s-%d", layers, width, t.clients), title
 }
 
+// everyone is fanin on both executors, and every peer and the floor on gqlgen's.
+func everyone() []approach {
+	return slices.Concat([]approach{faninByLevel, faninOnGqlgen}, loaderPeers(), []approach{batchResolvers, queryPerKey, floor})
+}
+
+func overBest(times float64) measure.Target { return measure.Faster(times, measure.Best) }
+
+// feedStatements is one for each field of the feed query that loads.
+const feedStatements = 6
+
 // feedWorkloads are the headline: the feed query beside every peer.
 func feedWorkloads() []workload {
-	everyone := slices.Concat([]approach{fanin}, loaderPeers(), []approach{batchResolvers, queryPerKey, floor})
 	feed := func(layers caching, n int64, clients int, targets ...measure.Target) workload {
-		t := traffic{caching: layers, n: n, clients: clients, approaches: everyone}
+		t := traffic{caching: layers, n: n, clients: clients, approaches: everyone()}
 		name, title := t.label()
 		return t.workload("feed/"+name, strings.ToUpper(title[:1])+title[1:], conditions{}, targets...)
 	}
 	return []workload{
-		feed(uncached, narrow, 1, measure.Faster(6, measure.Usual), measure.Faster(1, measure.Best)),
-		feed(uncached, wide, 1, measure.Faster(3, measure.Usual), measure.Statements(7)),
-		feed(uncached, narrow, crowd, measure.Faster(3, measure.Best), measure.Statements(1.5)),
-		feed(uncached, wide, crowd, measure.Faster(2, measure.Best)),
-		feed(warm, narrow, 1, measure.Faster(20, measure.Usual)),
-		feed(warm, wide, 1, measure.Faster(5, measure.Usual)),
-		feed(warm, narrow, crowd, measure.Faster(0.9, measure.Floor)),
-		feed(warm, wide, crowd, measure.Faster(0.9, measure.Floor)),
+		feed(uncached, narrow, 1, overBest(1.1), measure.Statements(feedStatements)),
+		feed(uncached, wide, 1, overBest(2), measure.Statements(feedStatements)),
+		feed(uncached, narrow, crowd, overBest(3.5), measure.Statements(1.5)),
+		feed(uncached, wide, crowd, overBest(3)),
+		feed(warm, narrow, 1, overBest(0.8)),
+		feed(warm, wide, 1, overBest(2)),
+		feed(warm, narrow, crowd, overBest(1.5)),
+		feed(warm, wide, crowd, overBest(4), measure.Faster(4, measure.Floor), measure.Allocations(2000)),
+	}
+}
+
+// levelWorkloads are rows of the feed with one thing changed.
+func levelWorkloads() []workload {
+	vary := func(name, title string, t traffic, c conditions, target measure.Target) workload {
+		suffix, subtitle := t.label()
+		return t.workload("level/"+name+"/"+suffix, title+": "+subtitle, c, target)
+	}
+	busy := func(n int64) workload {
+		t := traffic{n: n, clients: 1, approaches: []approach{faninByLevel, faninOnGqlgen, usual}}
+		return vary("busy-tasks", "Every core runs other tasks of 50 µs", t, conditions{tasks: true}, measure.Statements(feedStatements))
+	}
+	private := func(n int64, times float64) workload {
+		t := traffic{private: true, n: n, clients: crowd, approaches: everyone()}
+		return vary("private", "Private loaders", t, conditions{}, overBest(times))
+	}
+	stale := traffic{caching: warm, n: narrow, clients: 1, staleness: 100 * time.Millisecond, approaches: everyone()}
+	return []workload{
+		busy(narrow), busy(wide), private(narrow, 1.3), private(wide, 2),
+		vary("staleness", fmt.Sprint("A MaxStaleness of ", stale.staleness), stale, conditions{}, overBest(1.5)),
 	}
 }
 
@@ -121,7 +151,9 @@ func untunedWorkloads() []workload {
 		warmAlone   = shape{warm, wide, 1}
 		warmCrowded = shape{warm, narrow, crowd}
 	)
-	through := func(l library) []approach { return []approach{{"fanin", measure.Subject, l, 0}, usual} }
+	through := func(l library) []approach {
+		return []approach{{name: "fanin", role: measure.Subject, library: l}, usual}
+	}
 	computes := func(id int64) { compute(time.Duration(id%100) * time.Microsecond) }
 	waits := func(id int64) { time.Sleep(time.Duration(id%2000) * time.Microsecond) }
 

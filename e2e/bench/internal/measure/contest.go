@@ -17,8 +17,10 @@ type Role string
 
 // The roles. Of the Peer contenders, only the two that win a trial round are
 // measured. Best is never given: it names the fastest of those two and Usual.
+// Gqlgen is fanin on gqlgen's executor, beside a Subject on its own. It is no peer.
 const (
 	Subject   Role = "fanin"
+	Gqlgen    Role = "gqlgen"
 	Usual     Role = "usual"
 	Peer      Role = "peer"
 	Best      Role = "best"

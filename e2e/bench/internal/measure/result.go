@@ -105,12 +105,13 @@ func (e *Entry) Costs() Costs {
 		latencies = append(latencies, sample.Latencies...)
 	}
 	for _, sample := range e.Samples {
-		c.Statements += float64(sample.Statements) / ops
+		c.Statements += float64(sample.Statements)
 		c.Allocations += float64(sample.Allocations) / ops
 		c.Bytes += float64(sample.Bytes) / ops
 		c.DatabaseCPU += sample.CPU.Seconds() / ops
 		c.PeakConnections = max(c.PeakConnections, sample.PeakConnections)
 	}
+	c.Statements /= ops // once, or rounding could push an exact count over its target
 	if len(latencies) > 0 {
 		c.P99 = quantile(latencies, 0.99).Seconds()
 	}

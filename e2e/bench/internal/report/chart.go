@@ -12,19 +12,19 @@ import (
 const (
 	margin      = 24
 	top         = 76
-	panelWidth  = 420
-	panelHeight = 126
-	labelWidth  = 72
-	barWidth    = 180
+	panelWidth  = 510
+	panelHeight = 147
+	labelWidth  = 124
+	barWidth    = 150
 	barPitch    = 21
 )
 
 // The chart paints its own background, so that it can be read on any page.
 const style = `text{font:13px system-ui,sans-serif;fill:#1f2328}.page{fill:#fff;stroke:#d0d7de}` +
 	`.head{font-size:17px;font-weight:600}.strong{font-weight:600}.quiet{fill:#59636e}` +
-	`.fanin{fill:#0969da}.usual,.best{fill:#8c959f}.floor{fill:#d0d7de}` +
+	`.fanin{fill:#0969da}.gqlgen{fill:#80b8f5}.usual,.best{fill:#8c959f}.floor{fill:#d0d7de}` +
 	`@media(prefers-color-scheme:dark){text{fill:#e6edf3}.page{fill:#0d1117;stroke:#30363d}.quiet{fill:#9198a1}` +
-	`.fanin{fill:#4493f8}.usual,.best{fill:#6e7681}.floor{fill:#3d444d}}`
+	`.fanin{fill:#4493f8}.gqlgen{fill:#25589c}.usual,.best{fill:#6e7681}.floor{fill:#3d444d}}`
 
 // Chart returns an SVG bar chart with one panel for each section.
 func Chart(sections []Section) []byte {
@@ -36,7 +36,7 @@ func Chart(sections []Section) []byte {
 <rect class="page" x="0.5" y="0.5" width="%d" height="%d" rx="8"/>
 `, width, height, style, width-1, height-1)
 	text(&svg, "head", margin, 34, "The feed query, on gqlgen and Postgres")
-	text(&svg, "quiet", margin, 55, "A longer bar is faster. Each panel has its own scale. The floor is the same server reading from memory.")
+	text(&svg, "quiet", margin, 55, "A longer bar is faster. Each panel has its own scale. All but the first bar run on gqlgen's executor. The floor reads from memory.")
 	for i, section := range sections {
 		section.panel(&svg, margin+i%2*panelWidth, top+i/2*panelHeight)
 	}
@@ -60,7 +60,10 @@ func (s Section) panel(svg *bytes.Buffer, x, y int) {
 	for _, bar := range []struct {
 		role  measure.Role
 		label string
-	}{{measure.Subject, "fanin"}, {measure.Best, "best peer"}, {measure.Usual, "usual"}, {measure.Floor, "floor"}} {
+	}{
+		{measure.Subject, "fanin"}, {measure.Gqlgen, "fanin, on gqlgen's"},
+		{measure.Best, "best peer"}, {measure.Usual, "usual"}, {measure.Floor, "floor"},
+	} {
 		e := s.Find(bar.role)
 		if e == nil {
 			continue
@@ -68,8 +71,10 @@ func (s Section) panel(svg *bytes.Buffer, x, y int) {
 		class, value := "quiet", figure(s.Metric, e.Figure().Median)
 		if bar.role == measure.Subject {
 			class = "strong"
-			if usual := s.Find(measure.Usual); usual != nil {
-				value += fmt.Sprintf(", %.1f× usual", s.SpeedUp(e, usual).Median)
+		}
+		for _, role := range yardsticks {
+			if other := s.Find(role); other != nil && (bar.role == measure.Subject || bar.role == measure.Gqlgen) {
+				value += fmt.Sprintf(", %.1f× %s", s.SpeedUp(e, other).Median, role)
 			}
 		}
 		length := max(1, int(barWidth*speed(e)/fastest))

@@ -18,6 +18,9 @@ type Section struct {
 	*measure.Result
 }
 
+// yardsticks are whom fanin is compared with, on either executor.
+var yardsticks = []measure.Role{measure.Usual, measure.Best}
+
 // Table writes the section's contenders, and then its targets.
 func (s Section) Table(w io.Writer) {
 	fmt.Fprintf(w, "\n### %s\n\n%s.\n\n", s.Name, s.Title)
@@ -27,6 +30,13 @@ func (s Section) Table(w io.Writer) {
 	for _, target := range s.Targets {
 		value, verdict := s.judge(target)
 		fmt.Fprintf(w, "- Target: %s. Measured: %s, %s.\n", target.Text, value, verdict)
+	}
+	if e := s.Find(measure.Gqlgen); e != nil {
+		for _, role := range yardsticks {
+			if other := s.Find(role); other != nil && (role != measure.Best || s.Find(measure.Peer) != nil) {
+				fmt.Fprintf(w, "- %s: %s the speed of %s.\n", e.Name, times(s.SpeedUp(e, other)), role)
+			}
+		}
 	}
 	if len(s.Dropped) > 0 {
 		var peers []string
@@ -50,8 +60,7 @@ func (s Section) contenders(w io.Writer) {
 		f, costs := e.Figure(), e.Costs()
 		var speedUp, p99, cpu string
 		if subject != nil && e != subject {
-			r := s.SpeedUp(subject, e)
-			speedUp = fmt.Sprintf("%s× (%s–%s)", number(r.Median), number(r.Min), number(r.Max))
+			speedUp = times(s.SpeedUp(subject, e))
 		}
 		if costs.P99 > 0 {
 			p99 = seconds(costs.P99)
@@ -115,6 +124,10 @@ func figure(metric measure.Metric, value float64) string {
 		return number(value) + "/s"
 	}
 	return seconds(value)
+}
+
+func times(r measure.Spread) string {
+	return fmt.Sprintf("%s× (%s–%s)", number(r.Median), number(r.Min), number(r.Max))
 }
 
 func seconds(s float64) string {

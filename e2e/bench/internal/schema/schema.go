@@ -3,9 +3,9 @@
 // at generation: see plain, batched and limited.
 package schema
 
-//go:generate go tool gqlgen generate --config plain/gqlgen.yml
-//go:generate go tool gqlgen generate --config batched/gqlgen.yml
-//go:generate go tool gqlgen generate --config limited/gqlgen.yml
+//go:generate go run github.com/fanin-go/fanin/graph/faningen generate --config plain/gqlgen.yml
+//go:generate go run github.com/fanin-go/fanin/graph/faningen generate --config batched/gqlgen.yml
+//go:generate go run github.com/fanin-go/fanin/graph/faningen generate --config limited/gqlgen.yml
 
 // Org is a row of orgs.
 type Org struct {
