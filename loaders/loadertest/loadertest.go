@@ -38,15 +38,41 @@ func NewGroup(t testing.TB, config loaders.Config) *loaders.Group {
 // server. Give the test a group of its own, with cold caches: a hit makes no
 // batch. Adaptive dispatch can split a level, most of all under the race
 // detector, so leave room: for a list of 100, a limit of 50 still catches an N+1.
+// On the level executor, [ExactBatches] needs no room.
 func AtMostBatches(t testing.TB, group *loaders.Group, limit int, run func()) {
 	t.Helper()
+	if total, report := measure(group, run); total > limit {
+		t.Errorf("batches sent to sources: %d, want at most %d%s", total, limit, report)
+	}
+}
+
+// ExactBatches is [AtMostBatches] for one operation at a time on NewLevelSchema,
+// and fails the test unless the loaders sent exactly want batches. A level is one
+// batch for each loader, or more if it has more keys than MaxBatch.
+//
+// The count is the same on every run, with three exceptions:
+//
+//   - A resolver waits for anything but a load of its own, or loads from its own
+//     goroutines, or gqlgen runs it, as under @defer.
+//   - Fields that waited for different batches have children that use one loader.
+//     Neither waits for the other, so their keys may or may not share a batch.
+//   - The machine stops a resolver for 40 ms, which is taken for blocking. That
+//     cannot happen inside [testing/synctest.Test].
+func ExactBatches(t testing.TB, group *loaders.Group, want int, run func()) {
+	t.Helper()
+	if total, report := measure(group, run); total != want {
+		t.Errorf("batches sent to sources: %d, want exactly %d%s", total, want, report)
+	}
+}
+
+// measure returns how many batches run caused, and a line for each loader.
+func measure(group *loaders.Group, run func()) (total int, report string) {
 	before := map[string]loaders.LoaderStats{}
 	for _, l := range group.Stats().Loaders {
 		before[l.Name] = l
 	}
 	run()
 
-	var total int
 	var used []usage
 	for _, l := range group.Stats().Loaders {
 		was := before[l.Name]
@@ -55,15 +81,12 @@ func AtMostBatches(t testing.TB, group *loaders.Group, limit int, run func()) {
 			used = append(used, u)
 		}
 	}
-	if total <= limit {
-		return
-	}
 	slices.SortStableFunc(used, func(a, b usage) int { return cmp.Compare(b.batches, a.batches) })
 	var lines strings.Builder
 	for _, u := range used {
 		lines.WriteString("\n  " + u.String())
 	}
-	t.Errorf("batches sent to sources: %d, want at most %d%s", total, limit, lines.String())
+	return total, lines.String()
 }
 
 // usage is what one loader did during a run.

@@ -74,6 +74,26 @@ func TestOnlyBatchesDuringTheRunCountTowardsTheLimit(t *testing.T) {
 	}
 }
 
+func TestAnExactCountFailsOnEitherSide(t *testing.T) {
+	group := loadertest.NewGroup(t, loaders.Config{})
+	users := declare(group, "user")
+	for count, want := range map[int]string{
+		0: "batches sent to sources: 1, want exactly 0\n  loader \"user\": batches 1, keys 3",
+		1: "",
+		2: "batches sent to sources: 1, want exactly 2\n  loader \"user\": batches 1, keys 3",
+	} {
+		r := &recorder{}
+		loadertest.ExactBatches(r, group, count, func() {
+			ctx, done := reqscope.Open(t.Context())
+			defer done()
+			users.LoadMany(ctx, []int{1, 2, 3})
+		})
+		if r.failure != want {
+			t.Errorf("count %d: failure = %q, want %q", count, r.failure, want)
+		}
+	}
+}
+
 func TestGroupClosesWithItsTest(t *testing.T) {
 	var users *loaders.Loader[int, int]
 	t.Run("inner", func(t *testing.T) { users = declare(loadertest.NewGroup(t, loaders.Config{}), "user") })
