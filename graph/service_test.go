@@ -116,7 +116,7 @@ func newServiceIn(group *loaders.Group, opts loaders.Options, extension ...graph
 }
 
 func (s *service) schema() graphql.ExecutableSchema {
-	return testgraph.NewExecutableSchema(testgraph.Config{Resolvers: s})
+	return newSchema(testgraph.Config{Resolvers: s})
 }
 
 func (s *service) serve(schema graphql.ExecutableSchema, extension ...graph.Option) {
