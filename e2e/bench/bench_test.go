@@ -72,6 +72,30 @@ func TestAnswersAreChecked(t *testing.T) {
 		}
 	})
 
+	for _, q := range queryShapes() {
+		t.Run("the executors agree on "+q.name, func(t *testing.T) {
+			if _, err := run(t, "shapes/"+q.name+"/1", ""); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+
+	t.Run("a shape fails on an error or a different answer", func(t *testing.T) {
+		r := &rig{ctx: t.Context()}
+		defer r.close()
+		if _, err := (queryShape{bodies: [][]byte{body("{ unknown }", nil)}}).contenders(r, 1); !errors.Is(err, errWrongAnswer) {
+			t.Errorf("got %v for an invalid query, want a wrong answer", err)
+		}
+		contenders, err := queryShape{bodies: [][]byte{body("{ items(first: 1) { name } }", nil)}}.contenders(r, 1)
+		if err != nil {
+			t.Fatal(err)
+		}
+		makeShapeRows().items[0].Name += " changed"
+		if _, err := contenders[0].Start(); !errors.Is(err, errWrongAnswer) {
+			t.Errorf("got %v, want a wrong answer", err)
+		}
+	})
+
 	for _, user := range l.data.users[1:] {
 		user.Name += " as Postgres does not have it"
 	}

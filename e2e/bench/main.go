@@ -40,7 +40,7 @@ func main() {
 	flag.TextVar(&s.run, "run", all, "measure the workloads that match this `regexp`")
 	flag.TextVar(&s.only, "only", all, "measure the contenders whose name or role matches this `regexp`")
 	flag.IntVar(&s.rounds, "rounds", 5, "measured rounds")
-	flag.DurationVar(&s.time, "time", 250*time.Millisecond, "one contender's round; twice this for throughput, and four times for CPU")
+	flag.DurationVar(&s.time, "time", 250*time.Millisecond, "one contender's round; twice this for throughput, and four times for CPU; halved for shapes/")
 	flag.StringVar(&s.cpuProfile, "cpuprofile", "", "write a CPU profile of fanin's rounds to this `file`")
 	flag.StringVar(&s.memProfile, "memprofile", "", "write an allocation profile of fanin's rounds to this `file`")
 	flag.StringVar(&s.mutexProfile, "mutexprofile", "", "write a profile of the lock contention in fanin's rounds to this `file`")
@@ -141,6 +141,9 @@ func (s *settings) measure(ctx context.Context, l *lab, w workload, contest meas
 		contest.Time *= 2 // a round must outlast the queue of its clients
 	case measure.ProcessCPU:
 		contest.Time *= 4 // its requests are few
+	}
+	if w.brief() {
+		contest.Time /= 2
 	}
 	return contest.Run(ctx, contenders)
 }

@@ -75,11 +75,18 @@ func (s *service) loaders(ctx context.Context) *loaderSet {
 	return ctx.Value(loaderSetKey{}).(*loaderSet)
 }
 
-func (s *service) handler(as generated) http.Handler {
-	server := handler.New(s.executable(as))
-	server.AddTransport(transport.POST{})
-	server.SetQueryCache(lru.New[*ast.QueryDocument](100))
+// queryCache is how many parsed documents a server keeps, unless a workload says.
+const queryCache = 100
 
+func graphServer(executable graphql.ExecutableSchema, documents int) *handler.Server {
+	server := handler.New(executable)
+	server.AddTransport(transport.POST{})
+	server.SetQueryCache(lru.New[*ast.QueryDocument](documents))
+	return server
+}
+
+func (s *service) handler(as generated) http.Handler {
+	server := graphServer(s.executable(as), queryCache)
 	router := chi.NewRouter()
 	if s.partitioned {
 		router.Use(withValue(tenantKey{}, func(r *http.Request) string { return r.Header.Get("Tenant") }))

@@ -10,7 +10,8 @@ import (
 )
 
 // watch returns a function that describes what the group has done since.
-// Failures of Redis are always noted, because they change what was measured.
+// Failures of Redis and fallbacks to gqlgen are always noted, because they
+// change what was measured.
 func watch(group *loaders.Group, verbose bool) func() []string {
 	start := group.Stats()
 	return func() (notes []string) {
@@ -25,6 +26,12 @@ func watch(group *loaders.Group, verbose bool) func() []string {
 		}
 		if reads := end.Log.Reads - start.Log.Reads; verbose && reads > 0 {
 			notes = append(notes, fmt.Sprint(reads, " reads of the log"))
+		}
+		if before, after := start.Executor, end.Executor; before != nil && after != nil {
+			operations, fields := after.FallbackOperations-before.FallbackOperations, after.FallbackFields-before.FallbackFields
+			if operations+fields > 0 {
+				notes = append(notes, fmt.Sprintf("**%d operations and %d fields were left to gqlgen**", operations, fields))
+			}
 		}
 		if failures > 0 {
 			notes = append(notes, fmt.Sprintf("**%d calls to Redis failed or timed out**", failures))

@@ -20,9 +20,12 @@ type workload struct {
 
 func (w workload) charted() bool { return strings.HasPrefix(w.name, "feed/") }
 
+// brief workloads take half the time: they are many, and wait for no server.
+func (w workload) brief() bool { return strings.HasPrefix(w.name, "shapes/") }
+
 func workloads() []workload {
 	return slices.Concat(feedWorkloads(), levelWorkloads(), privateWorkloads(), cpuWorkloads(), coreWorkloads(), missWorkloads(),
-		scaleWorkloads(), untunedWorkloads(), untunedKeyWorkloads())
+		scaleWorkloads(), untunedWorkloads(), untunedKeyWorkloads(), shapeWorkloads())
 }
 
 // The sizes of a page, and the number of concurrent clients.
@@ -57,11 +60,14 @@ func (t traffic) label() (name, title string) {
 	if t.rate > 0 {
 		return layers + "-" + width, fmt.Sprintf("%s, %s, %d requests a second", layers, width, t.rate)
 	}
-	title = fmt.Sprintf("%s, %s, %d client", layers, width, t.clients)
-	if t.clients > 1 {
-		title += "s"
+	return fmt.Sprintf("%s-%s-%d", layers, width, t.clients), fmt.Sprintf("%s, %s, %s", layers, width, t.crowdSize())
+}
+
+func (t traffic) crowdSize() string {
+	if t.clients == 1 {
+		return "1 client"
 	}
-	return fmt.Sprintf("%s-%s-%d", layers, width, t.clients), title
+	return fmt.Sprint(t.clients, " clients")
 }
 
 // everyone is fanin on both executors, and every peer and the floor on gqlgen's.

@@ -1,11 +1,13 @@
 // Package schema holds the feed's rows and its GraphQL schema. The schema is
 // generated three times, because gqlgen fixes batch resolvers and worker_limit
-// at generation: see plain, batched and limited.
+// at generation: see plain, batched and limited. The shapes/ workloads have a
+// schema of their own, in shapes.
 package schema
 
 //go:generate go run github.com/fanin-go/fanin/graph/faningen generate --config plain/gqlgen.yml
 //go:generate go run github.com/fanin-go/fanin/graph/faningen generate --config batched/gqlgen.yml
 //go:generate go run github.com/fanin-go/fanin/graph/faningen generate --config limited/gqlgen.yml
+//go:generate go run github.com/fanin-go/fanin/graph/faningen generate --config shapes/gqlgen.yml
 
 // Org is a row of orgs.
 type Org struct {

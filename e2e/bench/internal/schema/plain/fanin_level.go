@@ -6,7 +6,6 @@ package plain
 
 import (
 	"context"
-	"reflect"
 	"strconv"
 
 	"github.com/99designs/gqlgen/graphql"
@@ -22,16 +21,15 @@ func NewLevelSchema(cfg Config) graphql.ExecutableSchema {
 	return faninlevel.New(inner, faninlevel.Table[*executionContext]{
 		Stamp: faninlevel.Stamp{
 			Gqlgen: "v0.17.98", Schema: "ee58610064bc2bc34990b493", Sources: sources,
-			Resolvers: 7, ResolverRoot: reflect.TypeFor[ResolverRoot](),
-			Directives: 0, DirectiveRoot: reflect.TypeFor[DirectiveRoot](),
+			Bindings: "1f813e7f54de8ee7a1070369", Config: cfg,
 		},
 		Types: []faninlevel.Type[*executionContext]{
-			levelTypeComment(),
-			levelTypeMutation(),
-			levelTypeOrg(),
-			levelTypePost(),
-			levelTypeQuery(),
-			levelTypeUser(),
+			fanin_type_Comment(),
+			fanin_type_Mutation(),
+			fanin_type_Org(),
+			fanin_type_Post(),
+			fanin_type_Query(),
+			fanin_type_User(),
 		},
 		Query: 4, Mutation: 1,
 		Eventful:    []string{"Query"},
@@ -40,7 +38,7 @@ func NewLevelSchema(cfg Config) graphql.ExecutableSchema {
 	})
 }
 
-func levelTypeComment() faninlevel.Type[*executionContext] {
+func fanin_type_Comment() faninlevel.Type[*executionContext] {
 	return faninlevel.Type[*executionContext]{Name: "Comment", Implementors: commentImplementors, Fields: []faninlevel.AnyField[*executionContext]{
 		faninlevel.Field[*executionContext, *schema.Comment, int64]{
 			Name: "id", Is: faninlevel.NonNull,
@@ -50,7 +48,7 @@ func levelTypeComment() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *schema.Comment) graphql.Marshaler {
 				return ec._Comment_id(ctx, field, obj)
 			},
-			Shape: levelShapeNID2int64(),
+			Shape: fanin_shape_NID2int64(),
 			Get: func(ctx context.Context, ec *executionContext, obj *schema.Comment) (any, error) {
 				return obj.ID, nil
 			},
@@ -66,7 +64,7 @@ func levelTypeComment() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *schema.Comment) graphql.Marshaler {
 				return ec._Comment_body(ctx, field, obj)
 			},
-			Shape: levelShapeNString2string(),
+			Shape: fanin_shape_NString2string(),
 			Get: func(ctx context.Context, ec *executionContext, obj *schema.Comment) (any, error) {
 				return obj.Body, nil
 			},
@@ -82,7 +80,7 @@ func levelTypeComment() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *schema.Comment) graphql.Marshaler {
 				return ec._Comment_author(ctx, field, obj)
 			},
-			Shape: levelShapeNUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐUser(),
+			Shape: fanin_shape_NUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐUser(),
 			Get: func(ctx context.Context, ec *executionContext, obj *schema.Comment) (any, error) {
 				return ec.Resolvers.Comment().Author(ctx, obj)
 			},
@@ -90,7 +88,7 @@ func levelTypeComment() faninlevel.Type[*executionContext] {
 	}}
 }
 
-func levelTypeMutation() faninlevel.Type[*executionContext] {
+func fanin_type_Mutation() faninlevel.Type[*executionContext] {
 	return faninlevel.Type[*executionContext]{Name: "Mutation", Implementors: mutationImplementors, Fields: []faninlevel.AnyField[*executionContext]{
 		faninlevel.Field[*executionContext, struct{}, bool]{
 			Name: "touchUser", Is: faninlevel.NonNull | faninlevel.Resolver | faninlevel.HasArgs,
@@ -100,12 +98,12 @@ func levelTypeMutation() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj struct{}) graphql.Marshaler {
 				return ec._Mutation_touchUser(ctx, field)
 			},
-			Shape: levelShapeNBoolean2bool(),
+			Shape: fanin_shape_NBoolean2bool(),
 		},
 	}}
 }
 
-func levelTypeOrg() faninlevel.Type[*executionContext] {
+func fanin_type_Org() faninlevel.Type[*executionContext] {
 	return faninlevel.Type[*executionContext]{Name: "Org", Implementors: orgImplementors, Fields: []faninlevel.AnyField[*executionContext]{
 		faninlevel.Field[*executionContext, *schema.Org, int64]{
 			Name: "id", Is: faninlevel.NonNull,
@@ -115,7 +113,7 @@ func levelTypeOrg() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *schema.Org) graphql.Marshaler {
 				return ec._Org_id(ctx, field, obj)
 			},
-			Shape: levelShapeNID2int64(),
+			Shape: fanin_shape_NID2int64(),
 			Get: func(ctx context.Context, ec *executionContext, obj *schema.Org) (any, error) {
 				return obj.ID, nil
 			},
@@ -131,7 +129,7 @@ func levelTypeOrg() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *schema.Org) graphql.Marshaler {
 				return ec._Org_name(ctx, field, obj)
 			},
-			Shape: levelShapeNString2string(),
+			Shape: fanin_shape_NString2string(),
 			Get: func(ctx context.Context, ec *executionContext, obj *schema.Org) (any, error) {
 				return obj.Name, nil
 			},
@@ -142,7 +140,7 @@ func levelTypeOrg() faninlevel.Type[*executionContext] {
 	}}
 }
 
-func levelTypePost() faninlevel.Type[*executionContext] {
+func fanin_type_Post() faninlevel.Type[*executionContext] {
 	return faninlevel.Type[*executionContext]{Name: "Post", Implementors: postImplementors, Fields: []faninlevel.AnyField[*executionContext]{
 		faninlevel.Field[*executionContext, *schema.Post, int64]{
 			Name: "id", Is: faninlevel.NonNull,
@@ -152,7 +150,7 @@ func levelTypePost() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *schema.Post) graphql.Marshaler {
 				return ec._Post_id(ctx, field, obj)
 			},
-			Shape: levelShapeNID2int64(),
+			Shape: fanin_shape_NID2int64(),
 			Get: func(ctx context.Context, ec *executionContext, obj *schema.Post) (any, error) {
 				return obj.ID, nil
 			},
@@ -168,7 +166,7 @@ func levelTypePost() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *schema.Post) graphql.Marshaler {
 				return ec._Post_title(ctx, field, obj)
 			},
-			Shape: levelShapeNString2string(),
+			Shape: fanin_shape_NString2string(),
 			Get: func(ctx context.Context, ec *executionContext, obj *schema.Post) (any, error) {
 				return obj.Title, nil
 			},
@@ -184,7 +182,7 @@ func levelTypePost() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *schema.Post) graphql.Marshaler {
 				return ec._Post_author(ctx, field, obj)
 			},
-			Shape: levelShapeNUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐUser(),
+			Shape: fanin_shape_NUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐUser(),
 			Get: func(ctx context.Context, ec *executionContext, obj *schema.Post) (any, error) {
 				return ec.Resolvers.Post().Author(ctx, obj)
 			},
@@ -197,7 +195,7 @@ func levelTypePost() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *schema.Post) graphql.Marshaler {
 				return ec._Post_comments(ctx, field, obj)
 			},
-			Shape: levelShapeNComment2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐCommentᚄ(),
+			Shape: fanin_shape_NComment2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐCommentᚄ(),
 			Get: func(ctx context.Context, ec *executionContext, obj *schema.Post) (any, error) {
 				return ec.Resolvers.Post().Comments(ctx, obj)
 			},
@@ -205,7 +203,7 @@ func levelTypePost() faninlevel.Type[*executionContext] {
 	}}
 }
 
-func levelTypeQuery() faninlevel.Type[*executionContext] {
+func fanin_type_Query() faninlevel.Type[*executionContext] {
 	return faninlevel.Type[*executionContext]{Name: "Query", Implementors: queryImplementors, Fields: []faninlevel.AnyField[*executionContext]{
 		faninlevel.Field[*executionContext, struct{}, []*schema.Post]{
 			Name: "posts", Is: faninlevel.NonNull | faninlevel.Concurrent | faninlevel.Resolver | faninlevel.HasArgs | faninlevel.Composite,
@@ -215,7 +213,7 @@ func levelTypeQuery() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj struct{}) graphql.Marshaler {
 				return ec._Query_posts(ctx, field)
 			},
-			Shape: levelShapeNPost2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐPostᚄ(),
+			Shape: fanin_shape_NPost2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐPostᚄ(),
 			Get: func(ctx context.Context, ec *executionContext, obj struct{}) (any, error) {
 				fc := graphql.GetFieldContext(ctx)
 				return ec.Resolvers.Query().Posts(ctx, fc.Args["after"].(int64), fc.Args["first"].(int64))
@@ -224,7 +222,7 @@ func levelTypeQuery() faninlevel.Type[*executionContext] {
 	}}
 }
 
-func levelTypeUser() faninlevel.Type[*executionContext] {
+func fanin_type_User() faninlevel.Type[*executionContext] {
 	return faninlevel.Type[*executionContext]{Name: "User", Implementors: userImplementors, Fields: []faninlevel.AnyField[*executionContext]{
 		faninlevel.Field[*executionContext, *schema.User, int64]{
 			Name: "id", Is: faninlevel.NonNull,
@@ -234,7 +232,7 @@ func levelTypeUser() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *schema.User) graphql.Marshaler {
 				return ec._User_id(ctx, field, obj)
 			},
-			Shape: levelShapeNID2int64(),
+			Shape: fanin_shape_NID2int64(),
 			Get: func(ctx context.Context, ec *executionContext, obj *schema.User) (any, error) {
 				return obj.ID, nil
 			},
@@ -250,7 +248,7 @@ func levelTypeUser() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *schema.User) graphql.Marshaler {
 				return ec._User_name(ctx, field, obj)
 			},
-			Shape: levelShapeNString2string(),
+			Shape: fanin_shape_NString2string(),
 			Get: func(ctx context.Context, ec *executionContext, obj *schema.User) (any, error) {
 				return obj.Name, nil
 			},
@@ -266,7 +264,7 @@ func levelTypeUser() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *schema.User) graphql.Marshaler {
 				return ec._User_org(ctx, field, obj)
 			},
-			Shape: levelShapeNOrg2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐOrg(),
+			Shape: fanin_shape_NOrg2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐOrg(),
 			Get: func(ctx context.Context, ec *executionContext, obj *schema.User) (any, error) {
 				return ec.Resolvers.User().Org(ctx, obj)
 			},
@@ -279,7 +277,7 @@ func levelTypeUser() faninlevel.Type[*executionContext] {
 			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *schema.User) graphql.Marshaler {
 				return ec._User_pinned(ctx, field, obj)
 			},
-			Shape: levelShapeNPost2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐPost(),
+			Shape: fanin_shape_NPost2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐPost(),
 			Get: func(ctx context.Context, ec *executionContext, obj *schema.User) (any, error) {
 				return ec.Resolvers.User().Pinned(ctx, obj)
 			},
@@ -287,79 +285,79 @@ func levelTypeUser() faninlevel.Type[*executionContext] {
 	}}
 }
 
-func levelShapeNID2int64() faninlevel.Shape[int64] {
-	marshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v int64) graphql.Marshaler {
+func fanin_shape_NID2int64() faninlevel.Shape[int64] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v int64) graphql.Marshaler {
 		return ec.marshalNID2int64(ctx, sel, v)
 	}
-	return faninlevel.Leaf(marshal)
+	return faninlevel.Leaf(faninMarshal)
 }
 
-func levelShapeNString2string() faninlevel.Shape[string] {
-	marshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v string) graphql.Marshaler {
+func fanin_shape_NString2string() faninlevel.Shape[string] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v string) graphql.Marshaler {
 		return ec.marshalNString2string(ctx, sel, v)
 	}
-	return faninlevel.Leaf(marshal)
+	return faninlevel.Leaf(faninMarshal)
 }
 
-func levelShapeNUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐUser() faninlevel.Shape[*schema.User] {
-	marshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *schema.User) graphql.Marshaler {
+func fanin_shape_NUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐUser() faninlevel.Shape[*schema.User] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *schema.User) graphql.Marshaler {
 		return ec.marshalNUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐUser(ctx, sel, v)
 	}
-	return faninlevel.Object(marshal, func(v *schema.User) (int, any) {
-		if v == nil {
+	return faninlevel.Object(faninMarshal, func(obj *schema.User) (int, any) {
+		if obj == nil {
 			return -1, nil
 		}
-		return 5, (*schema.User)(v)
+		return 5, (*schema.User)(obj)
 	})
 }
 
-func levelShapeNBoolean2bool() faninlevel.Shape[bool] {
-	marshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v bool) graphql.Marshaler {
+func fanin_shape_NBoolean2bool() faninlevel.Shape[bool] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v bool) graphql.Marshaler {
 		return ec.marshalNBoolean2bool(ctx, sel, v)
 	}
-	return faninlevel.Leaf(marshal)
+	return faninlevel.Leaf(faninMarshal)
 }
 
-func levelShapeNComment2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐComment() faninlevel.Shape[*schema.Comment] {
-	marshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *schema.Comment) graphql.Marshaler {
+func fanin_shape_NComment2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐComment() faninlevel.Shape[*schema.Comment] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *schema.Comment) graphql.Marshaler {
 		return ec.marshalNComment2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐComment(ctx, sel, v)
 	}
-	return faninlevel.Object(marshal, func(v *schema.Comment) (int, any) {
-		if v == nil {
+	return faninlevel.Object(faninMarshal, func(obj *schema.Comment) (int, any) {
+		if obj == nil {
 			return -1, nil
 		}
-		return 0, (*schema.Comment)(v)
+		return 0, (*schema.Comment)(obj)
 	})
 }
 
-func levelShapeNComment2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐCommentᚄ() faninlevel.Shape[[]*schema.Comment] {
-	return faninlevel.List(levelShapeNComment2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐComment(), true, true)
+func fanin_shape_NComment2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐCommentᚄ() faninlevel.Shape[[]*schema.Comment] {
+	return faninlevel.List(fanin_shape_NComment2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐComment(), true, true)
 }
 
-func levelShapeNPost2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐPost() faninlevel.Shape[*schema.Post] {
-	marshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *schema.Post) graphql.Marshaler {
+func fanin_shape_NPost2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐPost() faninlevel.Shape[*schema.Post] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *schema.Post) graphql.Marshaler {
 		return ec.marshalNPost2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐPost(ctx, sel, v)
 	}
-	return faninlevel.Object(marshal, func(v *schema.Post) (int, any) {
-		if v == nil {
+	return faninlevel.Object(faninMarshal, func(obj *schema.Post) (int, any) {
+		if obj == nil {
 			return -1, nil
 		}
-		return 3, (*schema.Post)(v)
+		return 3, (*schema.Post)(obj)
 	})
 }
 
-func levelShapeNPost2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐPostᚄ() faninlevel.Shape[[]*schema.Post] {
-	return faninlevel.List(levelShapeNPost2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐPost(), true, true)
+func fanin_shape_NPost2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐPostᚄ() faninlevel.Shape[[]*schema.Post] {
+	return faninlevel.List(fanin_shape_NPost2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐPost(), true, true)
 }
 
-func levelShapeNOrg2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐOrg() faninlevel.Shape[*schema.Org] {
-	marshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *schema.Org) graphql.Marshaler {
+func fanin_shape_NOrg2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐOrg() faninlevel.Shape[*schema.Org] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *schema.Org) graphql.Marshaler {
 		return ec.marshalNOrg2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋe2eᚋbenchᚋinternalᚋschemaᚐOrg(ctx, sel, v)
 	}
-	return faninlevel.Object(marshal, func(v *schema.Org) (int, any) {
-		if v == nil {
+	return faninlevel.Object(faninMarshal, func(obj *schema.Org) (int, any) {
+		if obj == nil {
 			return -1, nil
 		}
-		return 2, (*schema.Org)(v)
+		return 2, (*schema.Org)(obj)
 	})
 }
