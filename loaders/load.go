@@ -104,7 +104,8 @@ func (c *call[K, V]) start(key K, a *answer[K, V]) {
 	defer m.mu.Unlock()
 	m.usage.loads++
 	c.edits = m.edits
-	load := batcher.Load[K, layers.Item[V]]{Key: a.key, Alone: c.alone, Solo: !route.Policy.Coalesce}
+	var load batcher.Load[K, layers.Item[V]]
+	load.Key, load.Alone, load.Solo = a.key, c.alone, !route.Policy.Coalesce
 	switch {
 	case c.fromMemo(a, &load):
 		return
@@ -112,10 +113,10 @@ func (c *call[K, V]) start(key K, a *answer[K, V]) {
 	case c.gaveUp(a, route):
 		return
 	case c.private:
-		a.ticket = m.queue.Add(&c.Caller, load)
+		a.ticket = m.queue.Add(&c.Caller, &load)
 		m.countBatch(a.ticket.Batch)
 	default: // a flight, which goes through Redis and the source
-		if a.item, a.ticket = l.layers.Load(&c.Caller, c.partition, route, load); a.ticket.Batch == nil {
+		if a.ticket = l.layers.Load(&c.Caller, c.partition, route, &load, &a.item); a.ticket.Batch == nil {
 			c.own(a)
 		}
 	}
@@ -164,19 +165,12 @@ func (c *call[K, V]) gaveUp(a *answer[K, V], route layers.Route) bool {
 
 // finish waits for a load's result, unless this one caller gives up first.
 func (c *call[K, V]) finish(a *answer[K, V]) (V, error) {
-	switch t := a.ticket; {
-	case t.Batch == nil:
-	case !c.private:
-		c.finishShared(a)
-	default:
-		if end, done := t.Wait(c.Context, c.Driver); done {
-			a.item, a.err = end.Result()
+	if t := a.ticket; t.Batch != nil {
+		t.Await(c.Context, c.Driver) // here, where the stack is shallow
+		if c.private {
+			c.finishPrivate(a)
 		} else {
-			end.Leave()
-			a.err = c.Context.Err()
-		}
-		if c.loader.copy != nil || c.keeps != c.joins { // or else the memo's ticket says it all
-			c.collect(a, nil)
+			c.finishShared(a)
 		}
 	}
 	switch {
@@ -186,6 +180,18 @@ func (c *call[K, V]) finish(a *answer[K, V]) (V, error) {
 		return a.item.Value, c.loader.notFound
 	}
 	return a.item.Value, nil
+}
+
+func (c *call[K, V]) finishPrivate(a *answer[K, V]) {
+	if end, done := a.ticket.Wait(c.Context, c.Driver); done {
+		a.item, a.err = end.Result()
+	} else {
+		end.Leave()
+		a.err = c.Context.Err()
+	}
+	if c.loader.copy != nil || c.keeps != c.joins { // or else the memo's ticket says it all
+		c.collect(a, nil)
+	}
 }
 
 func (c *call[K, V]) finishShared(a *answer[K, V]) {
@@ -238,14 +244,20 @@ func (l *Loader[K, V]) own(item *layers.Item[V]) (err error) {
 
 // remember keeps a ticket, a value or not-found, and no error. It needs the memo's lock.
 func (c *call[K, V]) remember(a *answer[K, V]) {
-	switch t := a.ticket; {
-	case t.Batch != nil && c.joins && c.keeps:
-		c.memo.put(a.key, entry[K, V]{batch: t.Batch, slot: t.Slot, state: loading})
-	case t.Batch != nil && c.joins:
-		c.memo.put(a.key, entry[K, V]{batch: t.Batch, slot: t.Slot, state: passing})
-	case t.Batch == nil && c.keeps && a.err == nil:
-		c.memo.put(a.key, entryOf[K](a.item))
+	var e entry[K, V]
+	switch e.batch, e.slot = a.ticket.Batch, a.ticket.Slot; {
+	case e.batch != nil && c.joins:
+		if e.state = passing; c.keeps {
+			e.state = loading
+		}
+	case e.batch == nil && c.keeps && a.err == nil:
+		if e.value, e.provenance = a.item.Value, a.item.Provenance; !a.item.Found {
+			e.state = absent
+		}
+	default:
+		return
 	}
+	c.memo.put(a.key, &e)
 }
 
 // canonical respells an answer's key, or answers one that has no canonical form.

@@ -60,14 +60,6 @@ const (
 	passing // loading, and not to be kept
 )
 
-func entryOf[K comparable, V any](item layers.Item[V]) entry[K, V] {
-	e := entry[K, V]{value: item.Value, provenance: item.Provenance}
-	if !item.Found {
-		e.state = absent
-	}
-	return e
-}
-
 func (e *entry[K, V]) item() layers.Item[V] {
 	return layers.Item[V]{Value: e.value, Provenance: e.provenance, Found: e.state == found}
 }
@@ -98,7 +90,7 @@ func (m *memo[K, V]) of(partition string) *memo[K, V] {
 	if !ok {
 		part = m.loader.newMemo(nil)
 		part.partition, part.standing = partition, m.standing
-		m.partitions.put(partition, part, 0)
+		m.partitions.put(partition, &part, 0)
 	}
 	return part
 }
@@ -157,7 +149,7 @@ func (m *memo[K, V]) countBatch(b *batch[K, V]) {
 	}
 }
 
-func (m *memo[K, V]) put(key K, e entry[K, V]) {
+func (m *memo[K, V]) put(key K, e *entry[K, V]) {
 	if m.entries.put(key, e, int(m.loader.memoSize.Load())); m.byID != nil {
 		m.index(key)
 	}

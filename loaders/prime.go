@@ -42,7 +42,7 @@ func (l *Loader[K, V]) prime(ctx context.Context, key K, value V, replace bool) 
 		}
 	}
 	if replace || !known {
-		m.put(key, entry[K, V]{value: value})
+		m.put(key, &entry[K, V]{value: value})
 		m.edits++
 	}
 }

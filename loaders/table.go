@@ -39,21 +39,26 @@ func (t *table[K, E]) get(key K) (e E, ok bool) {
 }
 
 // put sets a key's entry. guess is how many keys the table may come to have.
-func (t *table[K, E]) put(key K, e E, guess int) {
-	if t.many == nil {
-		if i := t.find(key); i >= 0 {
-			t.few[i].entry = e
-			return
-		}
-		if len(t.few) == cap(t.few) {
-			t.reserve(max(2*len(t.few), len(t.few)+1, guess))
-		}
+func (t *table[K, E]) put(key K, e *E, guess int) {
+	if t.many != nil || !t.putFew(key, e, guess) {
+		t.many[key] = *e
 	}
-	if t.many != nil {
-		t.many[key] = e
-	} else {
-		t.few = append(t.few, pair[K, E]{key, e})
+}
+
+// putFew reports false if the table has become a map.
+func (t *table[K, E]) putFew(key K, e *E, guess int) bool {
+	i := t.find(key)
+	if i < 0 {
+		if i = len(t.few); i == cap(t.few) {
+			t.reserve(max(2*i, i+1, guess))
+		}
+		if t.many != nil {
+			return false
+		}
+		t.few = t.few[:i+1]
 	}
+	t.few[i].key, t.few[i].entry = key, *e
+	return true
 }
 
 // reserve makes room for n keys in a table that is still a list.

@@ -80,6 +80,15 @@ type Caller struct {
 	pinned [2]interface{ unpin() }
 }
 
+// pin reports whether the queue is new to the caller's list.
+func (c *Caller) pin(q interface{ unpin() }) bool {
+	isNew := c.pinned[0] != q && c.pinned[1] != q
+	if isNew {
+		c.pinned[0], c.pinned[1] = q, c.pinned[0]
+	}
+	return isNew
+}
+
 // Done ends a caller's list of keys.
 func (c *Caller) Done() {
 	for i, q := range c.pinned {

@@ -116,7 +116,7 @@ func caller(owner uint64) *batcher.Caller {
 // add adds the keys as one wave of an owner's lone loads.
 func (r *rig) add(owner uint64, keys ...int) (tickets []ticket) {
 	for _, key := range keys {
-		tickets = append(tickets, r.Add(caller(owner), load{Key: key}))
+		tickets = append(tickets, r.Add(caller(owner), &load{Key: key}))
 	}
 	return tickets
 }

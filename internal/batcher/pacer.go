@@ -14,8 +14,9 @@ const (
 	// survives a pause.
 	patience = 25 * time.Microsecond
 	maxLull  = 500 * time.Microsecond
-	// limit is how long a wave waits while keys keep coming.
-	limit = time.Millisecond
+	// limit is how long a wave waits while keys keep coming. Under load one yield
+	// lasts longer than that, so it also gets leastYields that bring keys.
+	limit, leastYields = time.Millisecond, 3
 	// maxRounds ends the wait where the clock stands still, as in a synctest bubble.
 	maxRounds = 1000
 )
@@ -47,16 +48,16 @@ func (w *Wave) Gather() Reason {
 	defer pacers.Add(-1)
 	began := time.Now()
 	var arrived time.Duration
-	for seen, rounds := w.arrivals.Load(), 0; ; rounds++ {
+	for seen, rounds, fruitful := w.arrivals.Load(), 0, 0; ; rounds++ {
 		runtime.Gosched()
 		now, arrivals := time.Since(began), w.arrivals.Load()
 		switch quiet := now - arrived; {
 		case w.ended.Load():
 			return Shared
-		case arrivals != seen && now >= limit:
+		case arrivals != seen && now >= limit && fruitful >= leastYields:
 			return Limit
 		case arrivals != seen:
-			seen, arrived, rounds = arrivals, now, 0
+			seen, arrived, rounds, fruitful = arrivals, now, 0, fruitful+1
 		case quiet >= min(maxLull, patience*time.Duration(max(1, arrivals))), quiet == 0 && rounds >= maxRounds:
 			return Lull
 		case schedulerLoad() <= uint64(pacers.Load()) && w.arrivals.Load() == seen:

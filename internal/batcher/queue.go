@@ -55,28 +55,49 @@ func (q *Queue[K, V]) rarely() *rareState[K, V] {
 
 // Add puts a key in a batch. It never waits: past MaxQueue the batch stands by,
 // and fails if there is no room for it within QueueTimeout.
-func (q *Queue[K, V]) Add(c *Caller, load Load[K, V]) Ticket[K, V] {
+func (q *Queue[K, V]) Add(c *Caller, load *Load[K, V]) Ticket[K, V] {
 	q.mu.Lock()
-	defer q.mu.Unlock()
-	if c.Coming > 0 && c.Driver == nil && c.pinned[0] != q && c.pinned[1] != q {
-		c.pinned[0], c.pinned[1] = q, c.pinned[0]
+	if c.Coming > 0 && c.Driver == nil && c.pin(q) {
 		q.pins++
 	}
-	t := q.place(&load, c.Coming)
-	b := t.Batch
+	t := q.place(load, c.Coming)
+	t.Batch.board(t.Slot, c, load)
+	q.advance()
+	q.mu.Unlock()
+	return t
+}
+
+func (b *Batch[K, V]) board(slot int32, c *Caller, load *Load[K, V]) {
 	if b.wanted == 0 {
 		b.values = c.Context
 	}
-	b.want(t.Slot, 1, c.Owner)
-	b.visit(visit{t.Slot, c.Owner, c.Context, load.Rider})
+	if b.want(slot, 1, c.Owner); load.Rider != nil || b.queue.Batcher.Observed {
+		b.visit(visit{slot, c.Owner, c.Context, load.Rider})
+	}
 	b.patience = max(b.patience, 2*load.Overdue)
 	b.expect(c)
-	q.advance()
-	return t
 }
 
 // place finds a key a slot in a waiting batch.
 func (q *Queue[K, V]) place(load *Load[K, V], coming int) Ticket[K, V] {
+	// A late key must not inherit a deadline that the wait for a slot has used up.
+	if cfg, b := q.Batcher, q.fresh.last; b != nil && load.Alone == nil && (q.fresh.running < ownSlots || cfg.Crew.Now()-b.opened < cfg.Timeout/4) {
+		slot := int32(-1)
+		if !load.Distinct {
+			slot = b.keys.find(load.Key)
+		}
+		if slot >= 0 && !load.Solo {
+			return Ticket[K, V]{b, slot}
+		}
+		if slot < 0 && len(b.keys.keys) < min(cfg.MaxBatch, cfg.MaxQueue) {
+			return Ticket[K, V]{b, b.push(load.Key)}
+		}
+	}
+	return q.placeFirst(load, coming)
+}
+
+// placeFirst opens a batch for a key.
+func (q *Queue[K, V]) placeFirst(load *Load[K, V], coming int) Ticket[K, V] {
 	cfg, b, key := q.Batcher, q.fresh.last, load.Key
 	if load.Alone != nil {
 		b = q.open(1, load.Alone)
@@ -84,19 +105,6 @@ func (q *Queue[K, V]) place(load *Load[K, V], coming int) Ticket[K, V] {
 		b.push(key)
 		b.start(nil)
 		return Ticket[K, V]{b, 0}
-	}
-	// A late key must not inherit a deadline that the wait for a slot has used up.
-	if b != nil && (q.fresh.running < ownSlots || cfg.Crew.Now()-b.opened < cfg.Timeout/4) {
-		slot := int32(-1)
-		if !load.Distinct {
-			slot = b.keys.find(key)
-		}
-		if slot >= 0 && !load.Solo {
-			return Ticket[K, V]{b, slot}
-		}
-		if slot < 0 && len(b.keys.keys) < min(cfg.MaxBatch, cfg.MaxQueue) {
-			return Ticket[K, V]{b, b.push(key)}
-		}
 	}
 	if b != nil && !b.needsPacer && cfg.Window == 0 {
 		b.clear(Full) // it takes no more keys, and those behind it must not wait for its driver

@@ -24,8 +24,8 @@ func TestAWaveIsOneBatchOfDistinctKeysAndTakesNoTime(t *testing.T) {
 func TestASoloKeyKeepsOutOfABatchThatHasIt(t *testing.T) {
 	withRig(t, func(_ *testing.T, r *rig) {
 		r.add(1, 1)
-		r.Add(caller(1), load{Key: 2, Solo: true})
-		r.Add(caller(1), load{Key: 1, Solo: true})
+		r.Add(caller(1), &load{Key: 2, Solo: true})
+		r.Add(caller(1), &load{Key: 1, Solo: true})
 		r.wantKeys("[1 2]", "[1]")
 	})
 }
@@ -61,7 +61,7 @@ func TestAKeyWithItsOwnSourceNeedsNoSlotAndHasItsOwnDeadline(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.occupy()
 		began := time.Now()
-		alone := r.Add(caller(1), load{Key: hung, Alone: &batcher.Alone[int]{Timeout: time.Second}})
+		alone := r.Add(caller(1), &load{Key: hung, Alone: &batcher.Alone[int]{Timeout: time.Second}})
 		r.wantSent("[1000] direct")
 		r.want(alone, 0, errTimedOut)
 		wantEqual(t, "the wait", time.Since(began), time.Second)
@@ -148,7 +148,7 @@ func TestAListIsCutOnlyAtMaxBatch(t *testing.T) {
 		c := caller(1)
 		for key := range 5 {
 			c.Coming = 5 - key
-			r.Add(c, load{Key: key})
+			r.Add(c, &load{Key: key})
 			time.Sleep(time.Second)
 		}
 		r.wantSent("[0 1 2] full")
@@ -162,7 +162,7 @@ func TestAListThatPausesHoldsUpAnotherOwnerOnlyBriefly(t *testing.T) {
 		c := caller(1)
 		c.Coming = 2
 		defer c.Done()
-		r.Add(c, load{Key: 1})
+		r.Add(c, &load{Key: 1})
 		r.add(2, 2)
 		time.Sleep(10 * time.Millisecond)
 		r.wantKeys("[1 2]")
@@ -173,7 +173,7 @@ func TestADriversBatchLeavesAtSendAndNotBefore(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		var d driver
 		for key := range 3 {
-			r.Add(d.caller(1), load{Key: key})
+			r.Add(d.caller(1), &load{Key: key})
 			time.Sleep(time.Second) // a pacer would have sent it
 		}
 		r.wantSent()
@@ -181,7 +181,7 @@ func TestADriversBatchLeavesAtSendAndNotBefore(t *testing.T) {
 		d.send()
 		r.wantSent("[0 1 2] level")
 
-		next := r.Add(d.caller(1), load{Key: 3})
+		next := r.Add(d.caller(1), &load{Key: 3})
 		wave.Send() // it has left, and stands for no other
 		r.wantSent()
 		_, done := next.Wait(context.Background(), &d)
@@ -194,7 +194,7 @@ func TestADriversBatchWaitsForSendEvenWhenSlotsAreBusy(t *testing.T) {
 	withRig(t, func(_ *testing.T, r *rig) {
 		r.occupy()
 		var d driver
-		r.Add(d.caller(1), load{Key: 1})
+		r.Add(d.caller(1), &load{Key: 1})
 		time.Sleep(time.Second)
 		r.wantSent()
 		d.send()
@@ -204,7 +204,7 @@ func TestADriversBatchWaitsForSendEvenWhenSlotsAreBusy(t *testing.T) {
 
 func TestADriverThatDeclinesLeavesItsWaveToThePacer(t *testing.T) {
 	withRig(t, func(_ *testing.T, r *rig) {
-		r.Add((&driver{declines: true}).caller(1), load{Key: 1})
+		r.Add((&driver{declines: true}).caller(1), &load{Key: 1})
 		r.wantKeys("[1]")
 	})
 }
@@ -212,20 +212,20 @@ func TestADriverThatDeclinesLeavesItsWaveToThePacer(t *testing.T) {
 func TestNobodyWaitsForAnotherCallersDriver(t *testing.T) {
 	withRig(t, func(_ *testing.T, r *rig) {
 		var stuck, other driver
-		r.Add(stuck.caller(1), load{Key: 1})
+		r.Add(stuck.caller(1), &load{Key: 1})
 		r.add(2, 2)
 		r.wantKeys("[1 2]")
 
-		r.Add(stuck.caller(1), load{Key: 3}).Join(caller(2))
+		r.Add(stuck.caller(1), &load{Key: 3}).Join(caller(2))
 		r.wantKeys("[3]")
 
-		r.Add(stuck.caller(1), load{Key: 4}).Join(other.caller(2))
+		r.Add(stuck.caller(1), &load{Key: 4}).Join(other.caller(2))
 		r.wantSent()
 		other.send()
 		r.wantSent("[4] level")
 
-		r.Add(stuck.caller(1), load{Key: 5})
-		r.Add(caller(2), load{Key: 5, Solo: true}) // which is in line behind it
+		r.Add(stuck.caller(1), &load{Key: 5})
+		r.Add(caller(2), &load{Key: 5, Solo: true}) // which is in line behind it
 		synctest.Wait()
 		r.wantKeys("[5]", "[5]")
 	})

@@ -48,7 +48,7 @@ func TestPanicAndGoexitEndTheBatch(t *testing.T) {
 		withRig(t, func(t *testing.T, r *rig) {
 			var rider rider
 			r.Runner = run
-			r.want(r.Add(caller(1), load{Key: 1, Rider: &rider}), 0, work.ErrPanic)
+			r.want(r.Add(caller(1), &load{Key: 1, Rider: &rider}), 0, work.ErrPanic)
 			wantEqual(t, "drops", rider.drops.Load(), 1)
 			wantEqual(t, "idle", r.Idle(), true)
 		})
@@ -80,7 +80,7 @@ func TestAnOverdueBatchTakesNoNewcomerAndTheNextGetsTwiceTheTime(t *testing.T) {
 		joined, overdue := ticket.Join(caller(2))
 		wantEqual(t, "joined", joined, false)
 		wantEqual(t, "overdue", overdue, 3*time.Second)
-		next := r.Add(caller(2), load{Key: hung, Overdue: overdue})
+		next := r.Add(caller(2), &load{Key: hung, Overdue: overdue})
 		for _, want := range []bool{true, false} {
 			time.Sleep(5 * time.Second)
 			joined, _ = next.Join(caller(3))
@@ -93,7 +93,7 @@ func TestKeysThatNobodyWaitsForArePruned(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		r.occupy()
 		var gone, kept rider
-		first, second := r.Add(caller(1), load{Key: 1, Rider: &gone}), r.Add(caller(2), load{Key: 2, Rider: &kept})
+		first, second := r.Add(caller(1), &load{Key: 1, Rider: &gone}), r.Add(caller(2), &load{Key: 2, Rider: &kept})
 		r.add(3, 2)[0].Leave()
 		first.Leave()
 		r.want(second, 4, nil)
@@ -153,7 +153,7 @@ func TestForwardAnswersSomeKeysAndSendsTheRestOnWithTheirCallers(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		front := forwarding(r)
 		var rider rider
-		hit, miss := front.Add(caller(1), load{Key: 2}), front.Add(caller(1), load{Key: hung + 1, Rider: &rider})
+		hit, miss := front.Add(caller(1), &load{Key: 2}), front.Add(caller(1), &load{Key: hung + 1, Rider: &rider})
 		r.want(hit, 4, nil)
 		r.wantKeys("[1001]")
 		wantEqual(t, "done", isDone(miss), false)
@@ -171,7 +171,7 @@ func TestCloseSendsWhatWaitsAndAbortsWhatOutlastsIt(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		slow := r.add(1, hung)[0]
 		synctest.Wait()
-		held := r.Add(new(driver).caller(1), load{Key: 1})
+		held := r.Add(new(driver).caller(1), &load{Key: 1})
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		wantEqual(t, "Close failed", r.Batcher.Crew.Close(ctx) != nil, true)

@@ -123,7 +123,7 @@ func (s *stress) operate(random *rand.Rand, owner uint64) {
 		if random.IntN(20) == 0 {
 			l.Alone = &batcher.Alone[int]{}
 		}
-		added := claim{q.Add(c, l), l.Key}
+		added := claim{q.Add(c, &l), l.Key}
 		claims = append(claims, added)
 		s.latest.Store(&added)
 	}

@@ -45,12 +45,17 @@ type flight[K comparable, V any] struct {
 }
 
 // Load joins a key's flight or leads one, and returns its ticket. If a flight has
-// just put the value in the process layer, it returns that and no ticket.
-func (l *Layers[K, V]) Load(c *batcher.Caller, partition string, route Route, load batcher.Load[K, Item[V]]) (item Item[V], t batcher.Ticket[K, Item[V]]) {
+// just put the value in the process layer, it sets hit and returns no ticket.
+func (l *Layers[K, V]) Load(c *batcher.Caller, partition string, route Route, load *batcher.Load[K, Item[V]], hit *Item[V]) batcher.Ticket[K, Item[V]] {
 	ln := l.lane(partition)
 	if !route.Layered() && !route.shadow {
-		return item, ln.toSource.Add(c, load)
+		return ln.toSource.Add(c, load)
 	}
+	return ln.fly(c, route, load, hit)
+}
+
+func (ln *lane[K, V]) fly(c *batcher.Caller, route Route, load *batcher.Load[K, Item[V]], hit *Item[V]) (t batcher.Ticket[K, Item[V]]) {
+	l, partition := ln.Layers, ln.partition
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
 	load.Solo = load.Solo || c.Outage != nil // nobody else may get its error
@@ -60,12 +65,13 @@ func (l *Layers[K, V]) Load(c *batcher.Caller, partition string, route Route, lo
 		if joined {
 			older.followers++
 			l.Counters.Coalesced.Add(1)
-			return item, older.ticket
+			return older.ticket
 		}
 		load.Overdue = max(load.Overdue, overdue)
 	}
 	if item, ok := l.Get(partition, load.Key, route); ok {
-		return item, t
+		*hit = item
+		return t
 	}
 
 	f := &flight[K, V]{lane: ln, key: load.Key, route: route, alone: load.Alone, outage: c.Outage, began: l.Keeper.Crew.Now()}
@@ -81,7 +87,7 @@ func (l *Layers[K, V]) Load(c *batcher.Caller, partition string, route Route, lo
 		queue, load.Alone = &ln.toRedis, nil
 	}
 	f.ticket = queue.Add(c, load)
-	return item, f.ticket
+	return f.ticket
 }
 
 // Drop implements [batcher.Rider].
@@ -126,6 +132,10 @@ func (l *Layers[K, V]) lane(partition string) *lane[K, V] {
 	if partition == "" {
 		return l.public
 	}
+	return l.partitionLane(partition)
+}
+
+func (l *Layers[K, V]) partitionLane(partition string) *lane[K, V] {
 	ln, ok := l.lanes.Load(partition)
 	if !ok {
 		if l.untilSweep.Add(-1) == -idleLanes {
