@@ -42,7 +42,7 @@ func (f *Field[E, P, V]) batched(ctx context.Context, n *node, changed bool) (an
 	g, leads := op.join(me, changed)
 	if leads {
 		op.wait(n, g.ready, nil, 0)
-		f.call(g)
+		op.timeCall(n, func() { f.call(g) })
 	} else {
 		op.wait(n, g.done, nil, 0)
 	}
@@ -72,6 +72,28 @@ func (f *Field[E, P, V]) call(g *group) {
 		m.position, parents[i] = i, m.node.parent.object.(P)
 	}
 	g.result.Results, g.result.Err = f.Batch(g.leaderContext(), g.members[0].node.env.op.ec.(E), parents)
+}
+
+// timeCall makes a batch resolver's call under a habit of its own. The other
+// parents only wait, so their runs would undo what the leader's had taught.
+func (op *operation) timeCall(leader *node, call func()) {
+	habit := &leader.plan.field.calls
+	op.mu.Lock()
+	if habit.blocks() && leader.waits == 0 {
+		op.uncount(leader)
+		leader.blocks = true
+		op.count(leader)
+	}
+	began := op.now() - leader.waited
+	op.mu.Unlock()
+
+	call()
+
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	took := op.now() - leader.waited - began
+	habit.learn(took)
+	leader.waited += took
 }
 
 // order compares two nodes of one plan.

@@ -17,6 +17,9 @@ const (
 // SetWorkerLimit spares generating the test schema once for each limit.
 func SetWorkerLimit(s graphql.ExecutableSchema, limit int32) { s.(*schema).workerLimit = limit }
 
+// OmitPanicHandler does the same for that setting.
+func OmitPanicHandler(s graphql.ExecutableSchema) { s.(*schema).recovers = false }
+
 // Operation is the scheduler of one operation.
 type Operation = *operation
 

@@ -132,11 +132,14 @@ func TestAPreemptedWorkerDoesNotSplitALevel(t *testing.T) {
 	})
 }
 
-func TestLevelsAreWholeWithEveryCoreBusy(t *testing.T) {
+// keepBusy leaves the process no idle moment until the test ends.
+func keepBusy(t *testing.T) {
 	var stop atomic.Bool
 	var others sync.WaitGroup
-	defer others.Wait()
-	defer stop.Store(true)
+	t.Cleanup(func() {
+		stop.Store(true)
+		others.Wait()
+	})
 	for range 4 * runtime.GOMAXPROCS(0) {
 		others.Go(func() {
 			for !stop.Load() {
@@ -144,5 +147,9 @@ func TestLevelsAreWholeWithEveryCoreBusy(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestLevelsAreWholeWithEveryCoreBusy(t *testing.T) {
+	keepBusy(t)
 	wantWholeLevels(t, func(context.Context, call) { runtime.Gosched() })
 }

@@ -109,6 +109,28 @@ func TestASlowFieldDoesNotHoldUpItsSiblingsChildren(t *testing.T) {
 	}
 }
 
+func TestOnABusyProcessALevelStopsWaitingForAFieldThatKeepsBlocking(t *testing.T) {
+	keepBusy(t)
+	for _, slow := range []string{"label", "rank"} {
+		inBubble(t, func(t *testing.T, s *server) {
+			var began time.Time
+			var waited time.Duration
+			s.fetching = func(context.Context) { waited = time.Since(began) }
+			for range 16 { // one run in four is timed
+				began = time.Now()
+				s.ask(script{slow: func(context.Context, call) { time.Sleep(time.Second) }, "next": s.loads}, `{things(n:10){`+slow+` next{id}}}`)
+				s.wantBatches(10)
+				if waited > 2*level.LongestStall {
+					t.Errorf("beside %s, the loads waited %v", slow, waited)
+				}
+			}
+			if waited > level.LongestStall/10 {
+				t.Errorf("beside %s, the loads still wait %v", slow, waited)
+			}
+		})
+	}
+}
+
 func TestASlowSourceDoesNotHoldUpAnotherLoadersChildren(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *server) {
 		slow := newServer(t)
@@ -205,6 +227,22 @@ func TestGoexitOnTheRequestsGoroutineLeavesNoWorkerBehind(t *testing.T) {
 			t.Error("the request's goroutine went on")
 		}()
 		<-exited
+	})
+}
+
+func TestWithoutAPanicHandlerAWorkersPanicReachesTheRequest(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *server) {
+		level.OmitPanicHandler(s.schema)
+		defer func() {
+			if cause := recover(); cause != "broken" {
+				t.Errorf("recovered %v", cause)
+			}
+		}()
+		s.ask(script{"label": func(ctx context.Context, c call) {
+			if s.loads(ctx, c); c.key == 1 {
+				panic("broken")
+			}
+		}}, `{things(n:3){label}}`)
 	})
 }
 

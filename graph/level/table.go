@@ -66,9 +66,10 @@ type field struct {
 	context func(context.Context, *operation, graphql.CollectedField) (*graphql.FieldContext, error)
 	write   func([]byte, any) ([]byte, bool)
 	resolve func(*worker, *node)
-	// own is the habit of its resolver, and items that of its list's items.
-	own, items habit
-	spawns     atomic.Bool
+	// own is the habit of its resolver, items that of its list's items, and calls
+	// that of its batch resolver.
+	own, items, calls habit
+	spawns            atomic.Bool
 }
 
 type objectType struct {
