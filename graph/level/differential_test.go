@@ -84,7 +84,7 @@ func compare(t *testing.T, r *rand.Rand, oracle, engine *server) {
 		}
 		sameLines(t, "errors", errs, wantErrs)
 		if sameLines(t, "calls", seen, wantSeen); t.Failed() {
-			t.Logf("%s\nwith %v", query, variables)
+			t.Logf("%s\nwith %#v", query, variables)
 			return
 		}
 	}

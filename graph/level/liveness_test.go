@@ -250,7 +250,7 @@ func TestThunksAreSentWhoeverWaitsForThem(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *server) {
 		thunks := make([]func() (int, error), 5)
 		ask := func(ctx context.Context, c call) { thunks[c.key] = s.loader.LoadThunk(ctx, newKey()) }
-		wait := func(ctx context.Context, c call) {
+		wait := func(_ context.Context, c call) {
 			if _, err := thunks[c.key](); err != nil {
 				t.Error(err)
 			}

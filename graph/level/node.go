@@ -174,19 +174,19 @@ func (n *node) MarshalGQL(w io.Writer) {
 		defer func() { n.plan.learnSize(buffer.Len() - start) }()
 	}
 	if n.list != nil {
-		w.Write(openList)
+		_, _ = w.Write(openList)
 		for item := n.first; item != nil; item = item.next {
 			if item.value().MarshalGQL(w); item.next != nil {
-				w.Write(comma)
+				_, _ = w.Write(comma)
 			}
 		}
-		w.Write(closeList)
+		_, _ = w.Write(closeList)
 		return
 	}
 	for child := n.first; child != nil; child = child.next {
-		if w.Write(child.text); !child.plan.repeated {
+		if _, _ = w.Write(child.text); !child.plan.repeated {
 			child.value().MarshalGQL(w)
 		}
 	}
-	w.Write(n.tail)
+	_, _ = w.Write(n.tail)
 }

@@ -14,12 +14,14 @@ import (
 	"github.com/99designs/gqlgen/graphql"
 )
 
-// The abstract types.
-type (
-	Node   interface{ isNode() }
-	Named  interface{ isNode() }
-	Either interface{ isNode() }
-)
+// Node is an interface.
+type Node interface{ isNode() }
+
+// Named is another, with some of the same fields.
+type Named interface{ isNode() }
+
+// Either is a union.
+type Either interface{ isNode() }
 
 // Thing has only plain fields. Key is what its resolvers go by.
 type Thing struct {
