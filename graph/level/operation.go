@@ -72,8 +72,8 @@ type task struct {
 	epoch int32
 	waits int32 // its goroutines that wait for loads
 	// busy counts an item's running tasks, and busyItems a list's such items.
-	busy, busyItems        int32
-	started, blocks, loose bool
+	busy, busyItems               int32
+	started, timed, blocks, loose bool
 }
 
 type taskList struct{ first, last *node }
@@ -100,6 +100,14 @@ func (l *taskList) pop() *node {
 }
 
 func (op *operation) now() time.Duration { return time.Since(op.began) + 1 }
+
+// clock is now for a task that is timed, and otherwise stands still.
+func (op *operation) clock(n *node) time.Duration {
+	if !n.timed {
+		return 0
+	}
+	return op.now()
+}
 
 // arrived is called when a root field's middleware has returned, perhaps without
 // calling the engine.
@@ -136,7 +144,7 @@ func (op *operation) runRoot(arrival *root, top *node) {
 // work runs n and then the queue, or only one root's tasks. It needs op.mu.
 func (w *worker) work(n *node, only *root) {
 	for op := w.op; n != nil; n = op.next(only) {
-		n.started, n.blocks = true, n.habit().blocks()
+		n.started, n.blocks, n.timed = true, n.habit().blocks(), n.habit().sampled() || n.index < 0 && n.plan.field.batches
 		if op.count(n); n.index < 0 && n.plan.field.spawns.Load() {
 			op.loosen(n)
 		}
@@ -221,7 +229,10 @@ func (op *operation) addWorker() {
 //
 //go:noinline
 func growStack(i int) byte {
-	var frame [5 << 10]byte
+	if i == 0 {
+		return 0 // the frame is reserved, and never touched
+	}
+	var frame [2 << 10]byte
 	return frame[i]
 }
 
@@ -282,7 +293,7 @@ func (op *operation) wait(ctx context.Context, done, cancelled <-chan struct{}, 
 	if n = op.taskOf(n); n != nil {
 		if n.waits++; n.waits == 1 {
 			op.uncount(n)
-			n.waited -= op.now()
+			n.waited -= op.clock(n)
 		} else if op.loosen(n); n.index < 0 {
 			n.plan.field.spawns.Store(true)
 		}
@@ -305,7 +316,7 @@ func (op *operation) wait(ctx context.Context, done, cancelled <-chan struct{}, 
 	}
 	if op.parked -= loads; n != nil {
 		if n.waits--; n.waits == 0 && n.started {
-			n.waited += op.now()
+			n.waited += op.clock(n)
 			op.count(n)
 			op.watch()
 			op.mu.Unlock()

@@ -88,6 +88,10 @@ func (s schemaWithEvents) ExecWithEventContext(ctx context.Context) graphql.Resp
 func (s *schema) Exec(ctx context.Context) graphql.ResponseHandler {
 	respond, first := s.ExecutableSchema.Exec(ctx), true
 	oc := graphql.GetOperationContext(ctx)
+	if oneScalar(oc.Operation) {
+		s.Operations.Add(1)
+		return respond
+	}
 	return func(ctx context.Context) *graphql.Response {
 		if first {
 			if first = false; !s.takeOver(ctx, oc) {
@@ -96,6 +100,15 @@ func (s *schema) Exec(ctx context.Context) graphql.ResponseHandler {
 		}
 		return respond(ctx)
 	}
+}
+
+// oneScalar reports an operation that has no level to wait for.
+func oneScalar(op *ast.OperationDefinition) bool {
+	if len(op.SelectionSet) != 1 || op.Operation == ast.Subscription {
+		return false
+	}
+	only, ok := op.SelectionSet[0].(*ast.Field)
+	return ok && len(only.SelectionSet) == 0
 }
 
 func (s *schema) takeOver(ctx context.Context, oc *graphql.OperationContext) bool {
@@ -115,10 +128,6 @@ func (s *schema) takeOver(ctx context.Context, oc *graphql.OperationContext) boo
 		return false
 	}
 	s.Operations.Add(1)
-	// One scalar has no level to wait for.
-	if only, ok := oc.Operation.SelectionSet[0].(*ast.Field); ok && len(oc.Operation.SelectionSet) == 1 && len(only.SelectionSet) == 0 {
-		return true
-	}
 	op := &operation{schema: s, oc: oc, ec: s.context(oc), document: document, began: time.Now()}
 	op.start(op.selection(plan, rootType), graphql.GetFieldContext(ctx))
 	return true

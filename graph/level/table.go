@@ -63,6 +63,7 @@ const (
 type field struct {
 	name    string
 	is      Trait
+	batches bool
 	context func(context.Context, *operation, graphql.CollectedField) (*graphql.FieldContext, error)
 	write   func([]byte, any) ([]byte, bool)
 	resolve func(*worker, *node)
@@ -79,7 +80,7 @@ type objectType struct {
 }
 
 func (f Field[E, P, V]) bind(E) *field {
-	bound := &field{name: f.Name, is: f.Is, resolve: (&f).resolve}
+	bound := &field{name: f.Name, is: f.Is, batches: f.Batch != nil, resolve: (&f).resolve}
 	bound.context = func(ctx context.Context, op *operation, collected graphql.CollectedField) (*graphql.FieldContext, error) {
 		return f.Context(ctx, op.ec.(E), collected)
 	}

@@ -1,6 +1,7 @@
 package level
 
 import (
+	"math/rand/v2"
 	"runtime"
 	"sync/atomic"
 	"time"
@@ -21,7 +22,7 @@ const (
 	runsInARow           = 3
 )
 
-func (h *habit) suspect() bool { return h.slowRuns.Load() > 0 }
+func (h *habit) sampled() bool { return h.slowRuns.Load() > 0 || rand.Uint32()%4 == 0 }
 func (h *habit) slow() bool    { return h.slowRuns.Load() >= runsInARow }
 func (h *habit) blocks() bool  { return h.blockingRuns.Load() >= runsInARow }
 

@@ -2,7 +2,6 @@ package level
 
 import (
 	"errors"
-	"math/rand/v2"
 	"time"
 
 	"github.com/99designs/gqlgen/graphql"
@@ -40,10 +39,7 @@ func (w *worker) room() *arena {
 
 // run runs one task. Any way out of it leaves the node with a value.
 func (w *worker) run(n *node) {
-	w.running, w.began, w.ended = n, 0, 0
-	if n.habit().suspect() || rand.Uint32()%4 == 0 {
-		w.began = w.op.now()
-	}
+	w.running, w.began, w.ended = n, w.op.clock(n), 0
 	returned := false
 	defer func() {
 		if w.resolved(n); w.arena != nil {

@@ -49,7 +49,7 @@ type Batch[K comparable, V any] struct {
 	reason Reason
 	// mixed says that its keys have several owners. paced is set while a goroutine
 	// watches its wave.
-	mixed, needsPacer, paced, borrowed bool
+	mixed, needsPacer, paced, borrowed, sent bool
 	// doubted is set once a caller has left, after which its owner's are newcomers too.
 	doubted bool
 }
@@ -188,7 +188,23 @@ func (b *Batch[K, V]) release(reason Reason) {
 }
 
 // Send implements [scope.Wave].
-func (b *Batch[K, V]) Send() { b.release(Level) }
+//
+// If several owners have been sharing the queue's batches, it yields first, so that
+// the others who are runnable can add their keys.
+func (b *Batch[K, V]) Send() {
+	b.queue.mu.Lock()
+	defer b.queue.mu.Unlock()
+	if b.state != gathering {
+		return
+	}
+	if b.sent = true; b.queue.crowded {
+		b.needsPacer = true
+		b.wave.End()
+	} else {
+		b.clear(Level)
+	}
+	b.queue.advance()
+}
 
 // Hurry implements [work.Task].
 func (b *Batch[K, V]) Hurry() { b.release(Flush) }

@@ -25,10 +25,12 @@ type Queue[K comparable, V any] struct {
 
 	// mu guards the fields below, and the queue's batches until they are done. It
 	// is taken before that of a queue to which this one forwards.
-	mu    sync.Mutex
-	pins  int32 // callers in the middle of a list
-	fresh line[K, V]
-	rare  *rareState[K, V]
+	mu   sync.Mutex
+	pins int32 // callers in the middle of a list
+	// crowded says that the last batch to leave had several owners.
+	crowded bool
+	fresh   line[K, V]
+	rare    *rareState[K, V]
 }
 
 // line is batches in order of age, and the slots that they run in.

@@ -25,6 +25,7 @@ func (b *Batch[K, V]) pace() {
 func (b *Batch[K, V]) start(from *line[K, V]) {
 	if from != nil {
 		from.remove(b)
+		b.queue.crowded = b.mixed
 	}
 	b.state, b.departed = running, b.queue.Batcher.Crew.Now()
 	b.ctx, b.cancel = context.WithCancel(context.Background())
@@ -67,6 +68,9 @@ func (b *Batch[K, V]) depart() bool {
 		q.mu.Unlock()
 		reason := b.wave.Gather()
 		if q.mu.Lock(); b.state == gathering {
+			if b.sent {
+				reason = Level
+			}
 			b.clear(reason)
 			q.advance()
 		}
