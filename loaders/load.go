@@ -9,6 +9,7 @@ import (
 	"github.com/fanin-go/fanin/internal/batcher"
 	"github.com/fanin-go/fanin/internal/keys"
 	"github.com/fanin-go/fanin/internal/layers"
+	"github.com/fanin-go/fanin/internal/scope"
 	"github.com/fanin-go/fanin/internal/work"
 )
 
@@ -21,11 +22,17 @@ type (
 
 // Load returns the value for key, or an error that matches [ErrNotFound].
 func (l *Loader[K, V]) Load(ctx context.Context, key K) (V, error) {
+	at := scope.From(ctx)
+	if m := l.repeating(at); m != nil {
+		if value, ok := m.value(key); ok {
+			return value, nil
+		}
+	}
 	var (
 		c call[K, V]
 		a answer[K, V]
 	)
-	if a.err = l.locate(ctx, 1, &c); a.err == nil {
+	if a.err = l.locateAt(ctx, at, 1, &c); a.err == nil {
 		c.start(key, &a)
 	}
 	return c.finish(&a)
@@ -93,7 +100,7 @@ func (c *call[K, V]) start(key K, a *answer[K, V]) {
 		c.directOne(a)
 		return
 	}
-	if l.routed && c.recalls && m.recall(a) {
+	if c.recalls && l.routed && m.recall(a) {
 		return
 	}
 	route := c.route(a.key) // it can wait for the policy and the log

@@ -3,6 +3,7 @@ package loaders
 import (
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 
 	"github.com/fanin-go/fanin/cache"
 	"github.com/fanin-go/fanin/internal/batcher"
@@ -19,6 +20,7 @@ type memo[K comparable, V any] struct {
 	owner     uint64              // stands for the scope in shared batches
 	standing  *coherence.Standing // nil unless the loader may use the log
 	queue     batcher.Queue[K, layers.Item[V]]
+	repeats   atomic.Bool // set by the first hit
 
 	mu      sync.Mutex // guards the fields below; taken before any lock of the layers
 	entries table[K, entry[K, V]]
@@ -118,6 +120,18 @@ func (m *memo[K, V]) recall(a *answer[K, V]) bool {
 	return ok
 }
 
+// value is recall for the commonest case, an entry that holds a value.
+func (m *memo[K, V]) value(key K) (value V, ok bool) {
+	m.mu.Lock()
+	e, ok := m.entries.get(key)
+	if ok = ok && e.batch == nil && e.state == found; ok {
+		m.usage.loads++
+		m.usage.memoHits++
+	}
+	m.mu.Unlock()
+	return e.value, ok
+}
+
 // The methods from here to drop need m.mu.
 
 // hit answers with an entry that has its value, or is a private ticket that does.
@@ -136,9 +150,13 @@ func (m *memo[K, V]) hit(e *entry[K, V], a *answer[K, V]) bool {
 		if err != nil {
 			return false
 		}
-		a.item = item
+		if a.item = item; item.Found {
+			m.entries.put(a.key, &entry[K, V]{value: item.Value, provenance: item.Provenance}, 0)
+		}
 	}
-	m.usage.memoHits++
+	if m.usage.memoHits++; m.usage.memoHits == 1 {
+		m.repeats.Store(true)
+	}
 	return true
 }
 

@@ -74,7 +74,7 @@ func byID[Row any](pool *pgxpool.Pool, name, sql string, all []*Row, id func(*Ro
 	single := sql + " where id = $1"
 	return table[int64, *Row]{
 		name:   name,
-		source: pg.One(pool, sql+" where id = any($1)", id),
+		source: pg.One(pool, sql+" where id = any($1)", id, pg.SameForAll()),
 		one: func(ctx context.Context, id int64) (*Row, error) {
 			rows, _ := pool.Query(ctx, single, id)
 			return pgx.CollectOneRow(rows, pgx.RowToAddrOfStructByPos[Row])
@@ -99,7 +99,7 @@ func (r *rig) posts() table[int64, *schema.Post] {
 func (r *rig) comments() table[int64, []*schema.Comment] {
 	return table[int64, []*schema.Comment]{
 		name:   "comments",
-		source: pg.Many(r.pool, selectComments+" where post_id = any($1) order by id", func(c *schema.Comment) int64 { return c.PostID }),
+		source: pg.Many(r.pool, selectComments+" where post_id = any($1) order by id", func(c *schema.Comment) int64 { return c.PostID }, pg.SameForAll()),
 		one: func(ctx context.Context, post int64) ([]*schema.Comment, error) {
 			rows, _ := r.pool.Query(ctx, selectComments+" where post_id = $1 order by id", post)
 			return pgx.CollectRows(rows, pgx.RowToAddrOfStructByPos[schema.Comment])

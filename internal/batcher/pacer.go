@@ -14,11 +14,16 @@ const (
 	// survives a pause.
 	patience = 25 * time.Microsecond
 	maxLull  = 500 * time.Microsecond
-	// limit is how long a wave waits while keys keep coming. Under load one yield
-	// lasts longer than that, so it also gets leastYields that bring keys.
-	limit, leastYields = time.Millisecond, 3
-	// maxRounds ends the wait where the clock stands still, as in a synctest bubble.
-	maxRounds = 1000
+	// limit is how long a wave waits while keys keep coming.
+	limit = time.Millisecond
+	// Under load one yield lasts longer than a lull, and may end before the wave's
+	// resolvers on another core have run.
+	leastYields = 3
+	// A yield that is back within instant has run nothing else. The pacer does that
+	// for spin, and then naps between yields.
+	instant, spin = 10 * time.Microsecond, 30 * time.Microsecond
+	// maxYields ends the wait where the clock stands still, as in a synctest bubble.
+	maxYields = 1000
 )
 
 // Wave is the arrival of one batch's keys. The zero value has had none.
@@ -47,36 +52,62 @@ func (w *Wave) Gather() Reason {
 	pacers.Add(1)
 	defer pacers.Add(-1)
 	began := time.Now()
-	var arrived time.Duration
-	for seen, rounds, fruitful := w.arrivals.Load(), 0, 0; ; rounds++ {
+	var arrived, before time.Duration
+	for seen, yields, fruitful := w.arrivals.Load(), 1, 0; ; yields++ {
 		runtime.Gosched()
-		now, arrivals := time.Since(began), w.arrivals.Load()
+		var runnable, running uint64
+		now := time.Since(began)
+		alone := now-before <= instant
+		if alone {
+			runnable, running = schedulerLoad()
+		}
+		arrivals := w.arrivals.Load()
+		lull := min(maxLull, patience*time.Duration(max(1, uint64(arrivals)+runnable)))
 		switch quiet := now - arrived; {
 		case w.ended.Load():
 			return Shared
 		case arrivals != seen && now >= limit && fruitful >= leastYields:
 			return Limit
 		case arrivals != seen:
-			seen, arrived, rounds, fruitful = arrivals, now, 0, fruitful+1
-		case quiet >= min(maxLull, patience*time.Duration(max(1, arrivals))), quiet == 0 && rounds >= maxRounds:
-			return Lull
-		case schedulerLoad() <= uint64(pacers.Load()) && w.arrivals.Load() == seen:
+			seen, arrived, yields, fruitful = arrivals, now, 0, fruitful+1
+		case alone && runnable+running <= uint64(pacers.Load()):
 			return Idle
+		case quiet >= limit, quiet == 0 && yields >= maxYields,
+			quiet >= lull && yields >= leastYields:
+			return Lull
+		}
+		if before = now; alone && now > 0 && (runnable >= uint64(pacers.Load()) || now >= spin && arrivals > 2) {
+			stepAside(runnable)
+			before = time.Since(began)
 		}
 	}
 }
 
+// stepAside lets the pacer's core do something better than spin. A goroutine that
+// only yields keeps it from taking those that wait for another core.
+func stepAside(runnable uint64) {
+	others := uint64(pacers.Add(-1))
+	defer pacers.Add(1)
+	if runnable > others {
+		time.Sleep(instant / 2)
+	} else {
+		nap()
+	}
+}
+
 // Quiet reports that no goroutine but the caller, and pacers, is running or runnable.
-func Quiet() bool { return schedulerLoad() <= uint64(pacers.Load())+1 }
+func Quiet() bool {
+	runnable, running := schedulerLoad()
+	return runnable+running <= uint64(pacers.Load())+1
+}
 
 var samples = sync.Pool{New: func() any {
 	return &[2]metrics.Sample{{Name: "/sched/goroutines/runnable:goroutines"}, {Name: "/sched/goroutines/running:goroutines"}}
 }}
 
-// schedulerLoad returns how many goroutines are running or runnable.
-func schedulerLoad() uint64 {
+func schedulerLoad() (runnable, running uint64) {
 	s := samples.Get().(*[2]metrics.Sample)
 	defer samples.Put(s)
 	metrics.Read(s[:])
-	return s[0].Value.Uint64() + s[1].Value.Uint64()
+	return s[0].Value.Uint64(), s[1].Value.Uint64()
 }

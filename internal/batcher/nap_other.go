@@ -1,0 +1,7 @@
+//go:build !linux
+
+package batcher
+
+import "time"
+
+func nap() { time.Sleep(instant) }
