@@ -30,24 +30,14 @@ type call[K comparable, V any] struct {
 
 // locate finds the place of n keys that are loaded under ctx.
 func (l *Loader[K, V]) locate(ctx context.Context, n int, c *call[K, V]) error {
-	return l.locateAt(ctx, scope.From(ctx), n, c)
+	return l.locateAt(ctx, scope.Find(ctx), n, c)
 }
 
 // forgetful modes get no answer from the memo.
 const forgetful = scope.Disabled | scope.InTransaction | scope.Streaming | scope.InFetch
 
-// repeating returns the memo of a scope that has repeated a key, if finding it
-// takes no call of the user's. Such a scope asks it before anything else.
-func (l *Loader[K, V]) repeating(at scope.Place) *memo[K, V] {
-	if at.Scope != nil && at.Mode&forgetful == 0 && l.keys.Plain() && !l.options.Share.partitioned && !l.group.crew.Closing() {
-		if m := l.memos.Get(at.Scope); m.repeats.Load() {
-			return m
-		}
-	}
-	return nil
-}
-
-func (l *Loader[K, V]) locateAt(ctx context.Context, at scope.Place, n int, c *call[K, V]) (err error) {
+func (l *Loader[K, V]) locateAt(ctx context.Context, link *scope.Context, n int, c *call[K, V]) (err error) {
+	at := link.At()
 	c.loader, c.Context, c.Driver = l, ctx, at.Driver
 	// A fetch that Close is waiting for may still need its own loads.
 	if at.Mode&scope.InFetch == 0 && l.group.crew.Closing() {

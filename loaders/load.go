@@ -22,17 +22,15 @@ type (
 
 // Load returns the value for key, or an error that matches [ErrNotFound].
 func (l *Loader[K, V]) Load(ctx context.Context, key K) (V, error) {
-	at := scope.From(ctx)
-	if m := l.repeating(at); m != nil {
-		if value, ok := m.value(key); ok {
-			return value, nil
-		}
+	link := scope.Find(ctx)
+	if value, ok := l.repeated(link, key); ok {
+		return value, nil
 	}
 	var (
 		c call[K, V]
 		a answer[K, V]
 	)
-	if a.err = l.locateAt(ctx, at, 1, &c); a.err == nil {
+	if a.err = l.locateAt(ctx, link, 1, &c); a.err == nil {
 		c.start(key, &a)
 	}
 	return c.finish(&a)
@@ -122,6 +120,8 @@ func (c *call[K, V]) start(key K, a *answer[K, V]) {
 	case c.private:
 		a.ticket = m.queue.Add(&c.Caller, &load)
 		m.countBatch(a.ticket.Batch)
+	case !route.Flies():
+		a.ticket = l.layers.Queue(c.partition).Add(&c.Caller, &load)
 	default: // a flight, which goes through Redis and the source
 		if a.ticket = l.layers.Load(&c.Caller, c.partition, route, &load, &a.item); a.ticket.Batch == nil {
 			c.own(a)
@@ -177,7 +177,7 @@ func (c *call[K, V]) finish(a *answer[K, V]) (V, error) {
 		if c.private {
 			c.finishPrivate(a)
 		} else {
-			c.finishShared(a)
+			c.collect(a, c.waitShared(a))
 		}
 	}
 	switch {
@@ -201,10 +201,9 @@ func (c *call[K, V]) finishPrivate(a *answer[K, V]) {
 	}
 }
 
-func (c *call[K, V]) finishShared(a *answer[K, V]) {
-	var from *batch[K, V]
+func (c *call[K, V]) waitShared(a *answer[K, V]) (from *batch[K, V]) {
 	a.item, from, a.err = c.loader.layers.Wait(&c.Caller, &c.waiter, c.partition, a.key, a.ticket)
-	c.collect(a, from)
+	return from
 }
 
 // collect puts a load's outcome in the memo, in place of its ticket. The scope's

@@ -120,8 +120,17 @@ func (m *memo[K, V]) recall(a *answer[K, V]) bool {
 	return ok
 }
 
-// value is recall for the commonest case, an entry that holds a value.
-func (m *memo[K, V]) value(key K) (value V, ok bool) {
+// repeated is recall for the commonest case, before a call is set up: a value
+// under a key that needs no respelling, in a scope that has had a hit.
+func (l *Loader[K, V]) repeated(link *scope.Context, key K) (value V, ok bool) {
+	at := link.At()
+	if at.Scope == nil || at.Mode&forgetful != 0 || !l.keys.Plain() || l.options.Share.partitioned || l.group.crew.Closing() {
+		return value, false
+	}
+	m := l.memos.Get(at.Scope)
+	if !m.repeats.Load() {
+		return value, false
+	}
 	m.mu.Lock()
 	e, ok := m.entries.get(key)
 	if ok = ok && e.batch == nil && e.state == found; ok {

@@ -117,7 +117,7 @@ func (b *Batch[K, V]) Forward(results []Result[V], to *Queue[K, V], onward func(
 		case wants == 0:
 			results[slot].Err = context.Canceled
 		default:
-			next := to.place(&load, len(b.wants)-slot)
+			next := to.place(to.taking(), &load, len(b.wants)-slot)
 			if b.move(int32(slot), next); to.Batcher.Window == 0 {
 				next.Batch.clear(b.reason)
 			}

@@ -62,7 +62,7 @@ func (q *Queue[K, V]) Add(c *Caller, load *Load[K, V]) Ticket[K, V] {
 	if c.Coming > 0 && c.Driver == nil && c.pin(q) {
 		q.pins++
 	}
-	t := q.place(load, c.Coming)
+	t := q.place(q.taking(), load, c.Coming)
 	t.Batch.board(t.Slot, c, load)
 	q.advance()
 	q.mu.Unlock()
@@ -80,10 +80,18 @@ func (b *Batch[K, V]) board(slot int32, c *Caller, load *Load[K, V]) {
 	b.expect(c)
 }
 
-// place finds a key a slot in a waiting batch.
-func (q *Queue[K, V]) place(load *Load[K, V], coming int) Ticket[K, V] {
-	// A late key must not inherit a deadline that the wait for a slot has used up.
-	if cfg, b := q.Batcher, q.fresh.last; b != nil && load.Alone == nil && (q.fresh.running < ownSlots || cfg.Crew.Now()-b.opened < cfg.Timeout/4) {
+// taking returns the batch that new keys may join, or nil. A late key must not
+// inherit a deadline that the wait for a slot has used up.
+func (q *Queue[K, V]) taking() *Batch[K, V] {
+	if cfg, b := q.Batcher, q.fresh.last; b != nil && (q.fresh.running < ownSlots || cfg.Crew.Now()-b.opened < cfg.Timeout/4) {
+		return b
+	}
+	return nil
+}
+
+// place finds a key a slot, in b if it can.
+func (q *Queue[K, V]) place(b *Batch[K, V], load *Load[K, V], coming int) Ticket[K, V] {
+	if cfg := q.Batcher; b != nil && load.Alone == nil {
 		slot := int32(-1)
 		if !load.Distinct {
 			slot = b.keys.find(load.Key)

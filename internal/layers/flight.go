@@ -44,18 +44,18 @@ type flight[K comparable, V any] struct {
 	older     *flight[K, V]
 }
 
-// Load joins a key's flight or leads one, and returns its ticket. If a flight has
-// just put the value in the process layer, it sets hit and returns no ticket.
-func (l *Layers[K, V]) Load(c *batcher.Caller, partition string, route Route, load *batcher.Load[K, Item[V]], hit *Item[V]) batcher.Ticket[K, Item[V]] {
-	ln := l.lane(partition)
-	if !route.Layered() && !route.shadow {
-		return ln.toSource.Add(c, load)
-	}
-	return ln.fly(c, route, load, hit)
+// Flies reports whether a load needs a flight. If not, it joins the source's queue.
+func (r Route) Flies() bool { return r.Layered() || r.shadow }
+
+// Queue returns a partition's queue for the source.
+func (l *Layers[K, V]) Queue(partition string) *batcher.Queue[K, Item[V]] {
+	return &l.lane(partition).toSource
 }
 
-func (ln *lane[K, V]) fly(c *batcher.Caller, route Route, load *batcher.Load[K, Item[V]], hit *Item[V]) (t batcher.Ticket[K, Item[V]]) {
-	l, partition := ln.Layers, ln.partition
+// Load joins a key's flight or leads one, and returns its ticket. If a flight has
+// just put the value in the process layer, it sets hit and returns no ticket.
+func (l *Layers[K, V]) Load(c *batcher.Caller, partition string, route Route, load *batcher.Load[K, Item[V]], hit *Item[V]) (t batcher.Ticket[K, Item[V]]) {
+	ln := l.lane(partition)
 	ln.mu.Lock()
 	defer ln.mu.Unlock()
 	load.Solo = load.Solo || c.Outage != nil // nobody else may get its error

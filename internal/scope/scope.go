@@ -59,8 +59,17 @@ func (c *Context) Value(key any) any {
 }
 
 // From returns the context's place.
-func From(ctx context.Context) (at Place) {
-	if c, ok := ctx.Value(contextKey{}).(*Context); ok {
+func From(ctx context.Context) Place { return Find(ctx).At() }
+
+// Find returns the context's link that has its place, or nil.
+func Find(ctx context.Context) *Context {
+	c, _ := ctx.Value(contextKey{}).(*Context)
+	return c
+}
+
+// At returns the place as it is now. c may be nil.
+func (c *Context) At() (at Place) {
+	if c != nil {
 		if at = c.Place; at.Scope != nil && at.Scope.closed.Load() {
 			at.Scope = nil
 		}
