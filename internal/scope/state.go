@@ -9,7 +9,8 @@ type State interface {
 	Reset()
 	// Close is called once, when the scope closes.
 	Close()
-	link() *Link
+	// Node comes with the embedded Link.
+	Node() *Link
 }
 
 // Link is a node in a list that only grows, so that readers need no lock.
@@ -19,7 +20,8 @@ type Link struct {
 	next  *Link
 }
 
-func (l *Link) link() *Link { return l }
+// Node implements [State].
+func (l *Link) Node() *Link { return l }
 
 // Slot names one owner's [State] in every scope. Its address is its identity.
 type Slot[S State] struct {
@@ -39,8 +41,8 @@ func (slot *Slot[S]) Get(s *Scope) S {
 			}
 		}
 		state := slot.New(s)
-		*state.link() = Link{&slot.id, state, head}
-		if s.states.CompareAndSwap(head, state.link()) {
+		*state.Node() = Link{&slot.id, state, head}
+		if s.states.CompareAndSwap(head, state.Node()) {
 			return state
 		}
 	}
