@@ -115,8 +115,9 @@ func (c *copier) finish(ctx context.Context, failure error) (int64, error) {
 	if err == nil {
 		return count, nil
 	}
-	if split {
-		// A failed COPY aborts its transaction, so that no part can be committed.
+	if split || ctx.Err() != nil {
+		// A failed COPY aborts its transaction, so that no part can be committed. pgx
+		// asks for rows before it sends the statement, so a cancelled one may not have.
 		_ = s.do(context.WithoutCancel(ctx), func(ctx context.Context) error {
 			ctx, cancel := context.WithTimeout(ctx, rollbackTimeout)
 			defer cancel()
