@@ -75,11 +75,9 @@ type wait[K comparable, V any] struct {
 func (m *list[K, V]) open(ctx context.Context, l *Loader[K, V], keys []K) {
 	m.keys = keys
 	if err := l.locate(ctx, len(keys), &m.call); err != nil {
-		if m.values, m.started = make([]V, len(keys)), len(keys); len(keys) > 0 {
-			m.errs = make([]error, len(keys))
-		}
+		m.values, m.started = make([]V, len(keys)), len(keys)
 		for i := range keys {
-			m.errs[i] = ownError(err)
+			m.set(i, &answer[K, V]{err: err})
 		}
 		return
 	}

@@ -96,7 +96,7 @@ func With(ctx context.Context, bits Mode) context.Context {
 // past scopes that have closed.
 func Enclosing(ctx context.Context) iter.Seq[State] {
 	return func(yield func(State) bool) {
-		for c, ok := ctx.Value(contextKey{}).(*Context); ok; c, ok = c.Context.Value(contextKey{}).(*Context) {
+		for c := Find(ctx); c != nil; c = Find(c.Context) {
 			if c.Scope == nil || c != &c.Scope.root || c.Scope.closed.Load() {
 				continue
 			}
