@@ -17,6 +17,7 @@ import (
 	"github.com/fanin-go/fanin/internal/scope"
 	"github.com/fanin-go/fanin/internal/shadow"
 	"github.com/fanin-go/fanin/internal/values"
+	"github.com/fanin-go/fanin/internal/watch"
 )
 
 // Loader loads values of type V by keys of type K. It is declared once, with
@@ -27,6 +28,7 @@ type Loader[K comparable, V any] struct {
 	source   Source[K, V]
 	options  Options
 	keys     *keys.Plan[K]
+	rules    []watch.Rule
 	notFound *notFoundError
 	memos    scope.Slot[*memo[K, V]]
 	batcher  batcher.Batcher[K, layers.Item[V]]
@@ -53,10 +55,12 @@ type Loader[K comparable, V any] struct {
 // the fields that identify the entity with `fanin:"id"`, and its other fields
 // are arguments; with no tag, the whole struct is the id.
 //
+// The tables, from [Watch], are those whose writes invalidate the loader.
+//
 // New panics if the declaration is wrong, with an error that names the fix.
-func New[K comparable, V any](g *Group, name string, source Source[K, V], options Options) *Loader[K, V] {
+func New[K comparable, V any](g *Group, name string, source Source[K, V], options Options, tables ...Watched) *Loader[K, V] {
 	l := &Loader[K, V]{group: g, name: name, source: source, options: options}
-	if err := l.declare(); err != nil {
+	if err := l.declare(tables); err != nil {
 		panic(l.errorf("%w", err))
 	}
 	return l
@@ -65,7 +69,7 @@ func New[K comparable, V any](g *Group, name string, source Source[K, V], option
 // Name returns the name that the loader was declared with.
 func (l *Loader[K, V]) Name() string { return l.name }
 
-func (l *Loader[K, V]) declare() (err error) {
+func (l *Loader[K, V]) declare(tables []Watched) (err error) {
 	switch {
 	case l.group == nil:
 		return errors.New("the group is nil; make one with loaders.NewGroup")
@@ -84,6 +88,9 @@ func (l *Loader[K, V]) declare() (err error) {
 		return err
 	}
 	if l.keys, err = keys.NewPlan[K](keys.Spelling(l.options.Spelling)); err != nil {
+		return err
+	}
+	if err := l.declareRules(tables); err != nil {
 		return err
 	}
 	o := &l.options
@@ -162,7 +169,7 @@ func (l *Loader[K, V]) declareRedis(config *layers.Config[K, V]) (err error) {
 }
 
 func (l *Loader[K, V]) declaration() Declaration {
-	return Declaration{Name: l.name, Kind: l.options.Kind, Share: l.options.Share}
+	return Declaration{Name: l.name, Kind: l.options.Kind, Share: l.options.Share, Rules: l.rules}
 }
 
 func (g *Group) register(loader member, id keys.ID) error {

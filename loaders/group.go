@@ -25,6 +25,7 @@ import (
 	"github.com/fanin-go/fanin/internal/policy"
 	"github.com/fanin-go/fanin/internal/scope"
 	"github.com/fanin-go/fanin/internal/shadow"
+	"github.com/fanin-go/fanin/internal/watch"
 	"github.com/fanin-go/fanin/internal/work"
 )
 
@@ -83,6 +84,7 @@ type Group struct {
 	mu        sync.Mutex // guards the fields below
 	loaders   []member
 	kinds     map[string]keys.ID
+	outboxes  []*watch.Outbox
 	executors []func() ExecutorStats
 }
 
@@ -96,6 +98,8 @@ type member interface {
 type Declaration struct {
 	Name, Kind string
 	Share      Sharing
+	// Rules come from the tables that it watches.
+	Rules []watch.Rule
 }
 
 // Loaders returns the loaders that have been declared so far.

@@ -174,6 +174,9 @@ func (c *lentConn[K, Row]) judge(ctx context.Context, l loan, query *pgx.QueuedQ
 			}
 		}
 	}
+	if err := c.saw(ctx, l, sql); err != nil {
+		return nil, err
+	}
 	r := c.source
 	if !r.tenancy.secured() && !slices.ContainsFunc(args, isList) {
 		return nil, nil

@@ -83,8 +83,9 @@ type reader[K comparable, Row any] struct {
 	// scans is set if the source makes its rows itself.
 	scans bool
 	// invalid says what is wrong with the declaration.
-	invalid  error
-	verdicts verdicts
+	invalid    error
+	verdicts   verdicts
+	inspection inspection
 	// keyOf is nil if rows name their key by its position.
 	keyOf func(*Row) K
 	// read runs the statement once.
@@ -139,23 +140,22 @@ func one[K comparable, Row any](r *reader[K, Row], key func(*Row) K) loaders.Sou
 	r.require(key != nil, needsKey)
 	r.keyOf = key
 	errTwoRows := fmt.Errorf("pg: the statement returned several rows of %v for one key; make the key unique, or use Many", reflect.TypeFor[Row]())
-	return loaders.Source[K, *Row]{
-		Fingerprint: r.fingerprint, NotFound: pgx.ErrNoRows, Check: r.check, Unshared: r.scans,
-		Fetch: func(ctx context.Context, batch loaders.Batch[K]) (map[K]*Row, error) {
-			found, failed, err := r.fetch(ctx, batch)
-			if err != nil {
-				return nil, err
+	source := sourceOf(r, func(ctx context.Context, batch loaders.Batch[K]) (map[K]*Row, error) {
+		found, failed, err := r.fetch(ctx, batch)
+		if err != nil {
+			return nil, err
+		}
+		values := make(map[K]*Row, len(found.rows))
+		for _, row := range found.rows {
+			k, before := batch.Canonical(key(row)), len(values)
+			if values[k] = row; len(values) == before {
+				failed.add(k, errTwoRows)
 			}
-			values := make(map[K]*Row, len(found.rows))
-			for _, row := range found.rows {
-				k, before := batch.Canonical(key(row)), len(values)
-				if values[k] = row; len(values) == before {
-					failed.add(k, errTwoRows)
-				}
-			}
-			return without(values, failed)
-		},
-	}
+		}
+		return without(values, failed)
+	})
+	source.NotFound = pgx.ErrNoRows
+	return source
 }
 
 func many[K comparable, Row any](r *reader[K, Row], key func(*Row) K) loaders.Source[K, []*Row] {
@@ -167,26 +167,24 @@ func many[K comparable, Row any](r *reader[K, Row], key func(*Row) K) loaders.So
 }
 
 func lists[K comparable, Row any](r *reader[K, Row], key func(loaders.Batch[K], result[K, Row], int) K) loaders.Source[K, []*Row] {
-	return loaders.Source[K, []*Row]{
-		Fingerprint: r.fingerprint, Check: r.check, Unshared: r.scans,
-		Empty: func() []*Row { return []*Row{} },
-		Fetch: func(ctx context.Context, batch loaders.Batch[K]) (map[K][]*Row, error) {
-			found, failed, err := r.fetch(ctx, batch)
-			if err != nil {
-				return nil, err
+	source := sourceOf(r, func(ctx context.Context, batch loaders.Batch[K]) (map[K][]*Row, error) {
+		found, failed, err := r.fetch(ctx, batch)
+		if err != nil {
+			return nil, err
+		}
+		values := make(map[K][]*Row, min(len(batch.Keys), len(found.rows)))
+		// A key's rows mostly come together, and then cost one allocation.
+		for start, end := 0, 0; start < len(found.rows); start = end {
+			k := key(batch, found, start)
+			for end++; end < len(found.rows) && key(batch, found, end) == k; {
+				end++
 			}
-			values := make(map[K][]*Row, min(len(batch.Keys), len(found.rows)))
-			// A key's rows mostly come together, and then cost one allocation.
-			for start, end := 0, 0; start < len(found.rows); start = end {
-				k := key(batch, found, start)
-				for end++; end < len(found.rows) && key(batch, found, end) == k; {
-					end++
-				}
-				values[k] = append(values[k], found.rows[start:end]...)
-			}
-			return without(values, failed)
-		},
-	}
+			values[k] = append(values[k], found.rows[start:end]...)
+		}
+		return without(values, failed)
+	})
+	source.Empty = func() []*Row { return []*Row{} }
+	return source
 }
 
 // failures holds the keys that failed alone. The zero value is empty.

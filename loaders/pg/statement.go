@@ -32,7 +32,7 @@ func newStatement[K comparable, Row any](db *pgxpool.Pool, sql string, positiona
 	r.require(reflect.TypeFor[Row]().Kind() == reflect.Struct, fmt.Sprintf("rows scan into structs, and %v is none", reflect.TypeFor[Row]()))
 	if r.invalid == nil {
 		r.fingerprint = fmt.Sprintf("%q %t %t %q", sql, positional, r.tenancy.bind, r.tenancy.settings)
-		r.scans = true
+		r.scans, r.inspection.sql = true, sql
 		r.read = (&statement[K, Row]{r, sql, newArrays(r.plan), positional}).run
 	}
 	return r

@@ -1,0 +1,4 @@
+package loaders
+
+// rulesChanged is called when an outbox has been attached.
+func (g *Group) rulesChanged() {}
