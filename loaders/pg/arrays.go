@@ -4,12 +4,16 @@ import (
 	"database/sql/driver"
 	"fmt"
 	"reflect"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/google/uuid"
 
 	"github.com/fanin-go/fanin/internal/keys"
+	"github.com/fanin-go/fanin/loaders"
 )
 
 // arrays writes a batch's keys as one array parameter per part.
@@ -120,3 +124,25 @@ func appendQuoted(text []byte, s string) []byte {
 	}
 	return append(text, '"')
 }
+
+var errNotText = fmt.Errorf("pg: %w: it holds a NUL or invalid UTF-8", loaders.ErrBadKey)
+
+// validate sets aside the keys that no text column can hold.
+func (r *reader[K, Row]) validate(batch []K) (good []K, failed failures[K]) {
+	for part, p := range r.plan.Parts() {
+		if p.Class != keys.String {
+			continue
+		}
+		for i := range batch {
+			if !isText(r.plan.String(&batch[i], part)) {
+				failed.add(batch[i], errNotText)
+			}
+		}
+	}
+	if len(failed) == 0 {
+		return batch, nil
+	}
+	return slices.DeleteFunc(slices.Clone(batch), func(key K) bool { return failed[key] != nil }), failed
+}
+
+func isText(s string) bool { return utf8.ValidString(s) && strings.IndexByte(s, 0) < 0 }

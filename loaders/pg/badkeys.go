@@ -7,11 +7,7 @@ import (
 	"fmt"
 	"math/bits"
 	"reflect"
-	"slices"
-	"strings"
-	"unicode/utf8"
 
-	"github.com/fanin-go/fanin/internal/keys"
 	"github.com/fanin-go/fanin/loaders"
 )
 
@@ -21,8 +17,6 @@ const (
 	maxRefusals      = 64
 	misreadsPerLevel = 4
 )
-
-var errNotText = fmt.Errorf("pg: %w: it holds a NUL or invalid UTF-8", loaders.ErrBadKey)
 
 // fetch reads a batch's rows, and sets aside the keys that Postgres refuses
 // or whose rows cannot be scanned.
@@ -51,26 +45,6 @@ func (r *reader[K, Row]) readSettled(ctx context.Context, keys []K, partition st
 	}
 	return found, err
 }
-
-// validate sets aside the keys that no text column can hold.
-func (r *reader[K, Row]) validate(batch []K) (good []K, failed failures[K]) {
-	for part, p := range r.plan.Parts() {
-		if p.Class != keys.String {
-			continue
-		}
-		for i := range batch {
-			if !isText(r.plan.String(&batch[i], part)) {
-				failed.add(batch[i], errNotText)
-			}
-		}
-	}
-	if len(failed) == 0 {
-		return batch, nil
-	}
-	return slices.DeleteFunc(slices.Clone(batch), func(key K) bool { return failed[key] != nil }), failed
-}
-
-func isText(s string) bool { return utf8.ValidString(s) && strings.IndexByte(s, 0) < 0 }
 
 // search halves a batch that failed on a value or a row until each bad key is
 // alone. An error is kept only from a statement with one key, or with none,
