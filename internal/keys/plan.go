@@ -49,16 +49,21 @@ func NewPlan[K comparable](spelling Spelling) (*Plan[K], error) {
 	if err := p.add(reflect.TypeFor[K](), "", 0, false); err != nil {
 		return nil, err
 	}
-	if !slices.ContainsFunc(p.parts, func(part Part) bool { return part.ID }) {
-		for i := range p.parts {
-			p.parts[i].ID = true
-		}
-	}
+	identify(p.parts)
 	if spelling != Exact && !slices.ContainsFunc(p.parts, func(part Part) bool { return part.ID && part.Class == String }) {
 		return nil, fmt.Errorf("a Spelling is set, but the id of key type %v holds no string; remove it", reflect.TypeFor[K]())
 	}
 	p.plain = !slices.ContainsFunc(p.parts, func(part Part) bool { return part.Class == String || part.valid != 0 })
 	return p, nil
+}
+
+// identify makes all of a key's parts its id, unless some are tagged.
+func identify(parts []Part) {
+	if !slices.ContainsFunc(parts, func(part Part) bool { return part.ID }) {
+		for i := range parts {
+			parts[i].ID = true
+		}
+	}
 }
 
 func (p *Plan[K]) add(t reflect.Type, name string, offset uintptr, id bool) error {
@@ -87,14 +92,18 @@ func (p *Plan[K]) add(t reflect.Type, name string, offset uintptr, id bool) erro
 	}
 	for field := range t.Fields() {
 		tag := field.Tag.Get("fanin")
-		if tag != "" && tag != "id" {
+		if tag != "" && tag != "id" && tag != "key" {
 			return fmt.Errorf(`key field %s has the tag fanin:%q; the only tag is fanin:"id"`, name+field.Name, tag)
 		}
 		if field.Name == "_" {
 			continue
 		}
+		before := len(p.parts)
 		if err := p.add(field.Type, name+field.Name, offset+field.Offset, id || tag == "id"); err != nil {
 			return err
+		}
+		if tag == "key" { // a generic wrapper around a user's key, whose id it keeps
+			identify(p.parts[before:])
 		}
 	}
 	return nil

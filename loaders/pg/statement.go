@@ -46,24 +46,28 @@ func (s *statement[K, Row]) run(ctx context.Context, keys []K, partition string)
 	if s.tenancy.bind {
 		args = append(args, partition)
 	}
-	scan := func(rows pgx.Rows) (err error) {
+	err = s.send(ctx, partition, args, func(rows pgx.Rows) (err error) {
 		found, err = s.scan(rows, keys)
 		return err
-	}
+	})
+	return found, err
+}
+
+// send runs the statement in the caller's transaction, or else on the pool.
+func (s *statement[K, Row]) send(ctx context.Context, partition string, args []any, scan func(pgx.Rows) error) error {
 	mayCache := s.mayCache(ctx)
 	inTx, err := inTransaction(ctx, s.db, s.tenancy, partition, func(ctx context.Context, tx pgx.Tx) error {
 		return s.query(ctx, tx.Conn(), mayCache, nil, partition, args, scan)
 	})
 	if inTx {
-		return found, err
+		return err
 	}
 	conn, err := s.db.Acquire(ctx)
 	if err != nil {
-		return found, err
+		return err
 	}
 	defer release(ctx, conn)
-	err = s.query(ctx, conn.Conn(), mayCache, s.tenancy.settings, partition, args, scan)
-	return found, err
+	return s.query(ctx, conn.Conn(), mayCache, s.tenancy.settings, partition, args, scan)
 }
 
 // query puts the partition in settings, and runs the statement between its checks.
