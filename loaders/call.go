@@ -48,7 +48,7 @@ func (l *Loader[K, V]) locateAt(ctx context.Context, link *scope.Context, n int,
 			return err
 		}
 	}
-	c.private = l.layers == nil || at.Mode&scope.InTransaction != 0
+	c.private = l.layers == nil || at.Mode&(scope.InTransaction|scope.Swapped) != 0
 	c.current = at.Mode&scope.Current != 0
 	switch {
 	case at.Mode&scope.InFetch != 0:

@@ -77,7 +77,7 @@ func (l *Loader[K, V]) declare(tables []Watched) (err error) {
 		return errors.New("the name is empty")
 	}
 	if l.source.Check != nil {
-		if err := l.source.Check(l.options); err != nil {
+		if err := l.checkSource(); err != nil {
 			return err
 		}
 	}

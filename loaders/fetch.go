@@ -22,6 +22,9 @@ func (m *memo[K, V]) Run(b *batcher.Batch[K, layers.Item[V]]) {
 
 // readSource returns a result for each key, or the error of the whole fetch.
 func (l *Loader[K, V]) readSource(ctx *fetchContext, trip layers.Trip, partition string, keys []K, own *alone[V]) ([]result[V], error) {
+	if results := l.swapped(ctx, keys); results != nil {
+		return layers.Observe(ctx, l.observer(), trip, func(context.Context) ([]result[V], error) { return results, nil })
+	}
 	return layers.Observe(ctx, l.observer(), trip, func(ctx context.Context) ([]result[V], error) {
 		if own != nil {
 			item, err := own.Load(ctx)

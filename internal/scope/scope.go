@@ -33,6 +33,8 @@ const (
 	InFetch
 	// Streaming loads are as if disabled. A new scope does not inherit the bit.
 	Streaming
+	// Swapped loads may read a test's map, and so batch only within their scope.
+	Swapped
 )
 
 // Place is where a context puts its loads.

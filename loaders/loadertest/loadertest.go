@@ -1,4 +1,5 @@
-// Package loadertest makes an N+1 fail a test.
+// Package loadertest tests resolvers: it swaps a loader's source for a map, and makes
+// an N+1 fail.
 package loadertest
 
 import (
@@ -10,17 +11,21 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fanin-go/fanin/internal/swap"
 	"github.com/fanin-go/fanin/loaders"
 )
 
-// NewGroup returns a group for one test, and closes it when the test ends.
+// NewGroup returns a group for one test, and closes it when the test ends. Its
+// sources may have a nil pool; see [Swap].
 func NewGroup(t testing.TB, config loaders.Config) *loaders.Group {
 	t.Helper()
 	group, err := loaders.NewGroup(config)
 	if err != nil {
 		t.Fatal(err)
 	}
+	swap.Groups.Store(group, nil)
 	t.Cleanup(func() {
+		swap.Groups.Delete(group)
 		ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 		defer cancel()
 		if err := group.Close(ctx); err != nil {

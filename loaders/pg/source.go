@@ -10,13 +10,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fanin-go/fanin/internal/keys"
+	"github.com/fanin-go/fanin/internal/match"
+	"github.com/fanin-go/fanin/internal/swap"
 	"github.com/fanin-go/fanin/loaders"
 )
 
@@ -110,7 +111,6 @@ type brokenRow[K comparable] struct {
 func newReader[K comparable, Row any](db *pgxpool.Pool, options []Option) *reader[K, Row] {
 	r := &reader[K, Row]{db: db}
 	r.plan, r.invalid = keys.NewPlan[K](keys.Exact)
-	r.require(db != nil, "the pool is nil")
 	for _, option := range options {
 		option(&r.tenancy)
 	}
@@ -131,7 +131,10 @@ func (r *reader[K, Row]) check(options loaders.Options) error {
 		return errors.New("pg: the loader is partitioned, but its SQL never gets the partition, so each partition would read the rows of all; " +
 			"add pg.BindPartition or pg.SetPartition, or pg.SameForAll() if the rows are the same for all")
 	}
-	return r.tenancy.check(options.Share)
+	if err := r.tenancy.check(options.Share); err != nil || r.db != nil {
+		return err
+	}
+	return fmt.Errorf("pg: the pool is nil; %w", swap.ErrNoDatabase)
 }
 
 const needsKey = "the function that gives a row's key is nil"
@@ -139,19 +142,12 @@ const needsKey = "the function that gives a row's key is nil"
 func one[K comparable, Row any](r *reader[K, Row], key func(*Row) K) loaders.Source[K, *Row] {
 	r.require(key != nil, needsKey)
 	r.keyOf = key
-	errTwoRows := fmt.Errorf("pg: the statement returned several rows of %v for one key; make the key unique, or use Many", reflect.TypeFor[Row]())
 	source := sourceOf(r, func(ctx context.Context, batch loaders.Batch[K]) (map[K]*Row, error) {
 		found, failed, err := r.fetch(ctx, batch)
 		if err != nil {
 			return nil, err
 		}
-		values := make(map[K]*Row, len(found.rows))
-		for _, row := range found.rows {
-			k, before := batch.Canonical(key(row)), len(values)
-			if values[k] = row; len(values) == before {
-				failed.add(k, errTwoRows)
-			}
-		}
+		values := match.One(found.rows, func(i int) K { return batch.Canonical(key(found.rows[i])) }, failed.add)
 		return without(values, failed)
 	})
 	source.NotFound = pgx.ErrNoRows
@@ -172,15 +168,7 @@ func lists[K comparable, Row any](r *reader[K, Row], key func(loaders.Batch[K], 
 		if err != nil {
 			return nil, err
 		}
-		values := make(map[K][]*Row, min(len(batch.Keys), len(found.rows)))
-		// A key's rows mostly come together, and then cost one allocation.
-		for start, end := 0, 0; start < len(found.rows); start = end {
-			k := key(batch, found, start)
-			for end++; end < len(found.rows) && key(batch, found, end) == k; {
-				end++
-			}
-			values[k] = append(values[k], found.rows[start:end]...)
-		}
+		values := match.Many(found.rows, func(i int) K { return key(batch, found, i) }, len(batch.Keys))
 		return without(values, failed)
 	})
 	source.Empty = func() []*Row { return []*Row{} }
