@@ -27,7 +27,8 @@ import (
 //     a websocket or SSE it has a fresh one. With @defer, the scope lasts to the
 //     last payload.
 //   - A mutation reads from the sources, and its memo is dropped before and
-//     after each root resolver.
+//     after each root resolver. With the outbox on, it answers only once every
+//     instance would see its writes.
 //   - Each subscription event has a fresh scope, and reads from the sources. The
 //     subscription resolver, and the goroutine that it starts, use no memo either.
 //   - A response that used an expired value has {"fanin": {"stale": true}} in
@@ -83,7 +84,7 @@ func (e *extension) InterceptOperation(ctx context.Context, next graphql.Operati
 	}
 	ctx, done := open(ctx)
 	if op.Operation.Operation == ast.Mutation {
-		ctx = mutate(ctx, op)
+		ctx, next = mutate(ctx, op), e.syncing(next)
 	}
 	return execute(ctx, e.reporting(next), done, false)
 }

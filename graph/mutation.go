@@ -35,3 +35,21 @@ func mutate(ctx context.Context, op *graphql.OperationContext) context.Context {
 	}
 	return scope.With(ctx, scope.Current)
 }
+
+// syncing holds a mutation's response back until its writes are invalidated. It is
+// outside the response interceptors, since one of those may commit them.
+func (e *extension) syncing(start graphql.OperationHandler) graphql.OperationHandler {
+	return func(operation context.Context) graphql.ResponseHandler {
+		payloads := start(operation)
+		return func(ctx context.Context) *graphql.Response {
+			resp := payloads(ctx)
+			if resp == nil {
+				return nil
+			}
+			if err := e.group.Sync(operation); err != nil {
+				e.group.Logger().Error("fanin: a mutation's writes may not be seen until the outbox's next round", "error", err)
+			}
+			return resp
+		}
+	}
+}

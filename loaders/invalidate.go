@@ -85,6 +85,10 @@ func (g *Group) Invalidate(ctx context.Context, targets ...cache.Target) error {
 // invalidateNow revokes the holds before it clears the memos, or a load between
 // the two could put the old value back.
 func (g *Group) invalidateNow(ctx context.Context, targets []cache.Target) error {
+	if slices.Contains(targets, syncMark) {
+		others := slices.DeleteFunc(slices.Clone(targets), func(t cache.Target) bool { return t == syncMark })
+		return errors.Join(g.invalidateNow(ctx, others), g.syncNow(ctx))
+	}
 	err := g.keeper.Invalidate(ctx, targets)
 	for state := range scope.Enclosing(ctx) {
 		if memo, ok := state.(scopeMemo); ok && memo.group() == g {

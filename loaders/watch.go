@@ -3,9 +3,11 @@ package loaders
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/fanin-go/fanin/cache"
 	"github.com/fanin-go/fanin/internal/scope"
 	"github.com/fanin-go/fanin/internal/watch"
 )
@@ -46,16 +48,34 @@ func (l *Loader[K, V]) declareRules(tables []Watched) error {
 		if !rule.Partition {
 			rule.Kind = l.options.Kind
 		}
+		err := rule.Check()
+		switch parts := len(l.keys.ID().Types); {
+		case err != nil:
+		case rule.Partition && l.options.Share.shared && !l.options.Share.partitioned:
+			err = errors.New("it names a partition, and the loader has none; use PartitionBy, or watch the id")
+		case !rule.Partition && len(rule.Columns) > 0 && len(rule.Columns) != parts:
+			err = fmt.Errorf(`it names %d columns, and the key's id has %d parts; in a struct key with arguments, tag the id's fields with fanin:"id", and put columns that are not the id in When`, len(rule.Columns), parts)
+		}
+		if err != nil {
+			return fmt.Errorf("Watch(%q): %w", rule.Table, err)
+		}
 		l.rules = append(l.rules, rule)
 	}
 	return nil
 }
 
-// AttachOutbox is for package outbox. It turns the outbox on for the group.
+// AttachOutbox is for package outbox. It turns the outbox on until the group closes.
 func (g *Group) AttachOutbox(o *watch.Outbox) {
 	g.mu.Lock()
 	g.outboxes = append(g.outboxes, o)
 	g.mu.Unlock()
+	if o.Close != nil {
+		g.crew.Begin()
+		context.AfterFunc(g.crew.Open, func() {
+			defer g.crew.Finish()
+			o.Close()
+		})
+	}
 	g.rulesChanged()
 }
 
@@ -65,13 +85,40 @@ func (g *Group) attachedOutboxes() []*watch.Outbox {
 	return slices.Clip(g.outboxes)
 }
 
-// Sync makes every write that has committed visible to the caller's scope, and to
-// the scopes that open afterwards on any instance.
+// Sync makes every committed write to a watched table visible to the caller's
+// scope, and to the scopes that open afterwards on any instance. Call it after a
+// write, however that was made; a GraphQL mutation does so by itself. Like
+// [Loader.Invalidate], it waits for the commit if ctx is in a transaction, and goes
+// on when ctx is cancelled.
 func (g *Group) Sync(ctx context.Context) error {
+	if holdUntilCommit(ctx, g, []cache.Target{syncMark}) {
+		return nil
+	}
+	return g.syncNow(ctx)
+}
+
+// syncMark stands for a call of Sync among a transaction's held targets.
+var syncMark cache.Target
+
+func (g *Group) syncNow(ctx context.Context) error {
 	defer scope.Forget(ctx)
+	if g.crew.Closing() {
+		return ErrClosed
+	}
+	outboxes := g.attachedOutboxes()
+	if len(outboxes) == 0 {
+		if slices.ContainsFunc(g.Loaders(), func(d Declaration) bool { return len(d.Rules) > 0 }) {
+			return errors.New("fanin: Sync needs the outbox; call outbox.Start after declaring the loaders")
+		}
+		return nil
+	}
 	var errs []error
-	for _, o := range g.attachedOutboxes() {
+	ctx = context.WithoutCancel(ctx)
+	for _, o := range outboxes {
 		errs = append(errs, o.Sync(ctx))
 	}
+	// Another instance's relay may have taken the rows. If this read fails, the
+	// scope's next load asks for its own.
+	g.keeper.CatchUp(ctx, nil)
 	return errors.Join(errs...)
 }

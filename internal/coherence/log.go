@@ -13,12 +13,17 @@ import (
 // Standing is one scope's place in a group's log.
 type Standing struct {
 	scope.Link
+	first place
+	later atomic.Pointer[place] // set by Reset
+}
+
+type place struct {
 	once sync.Once
 	read *logRead
 }
 
-// Reset implements [scope.State].
-func (*Standing) Reset() {}
+// Reset implements [scope.State]. The scope's next load asks for another read.
+func (s *Standing) Reset() { s.later.Store(&place{}) }
 
 // Close implements [scope.State].
 func (*Standing) Close() {}
@@ -30,8 +35,12 @@ func (k *Keeper) CaughtUp(ctx context.Context, driver scope.Driver, s *Standing)
 	if k.Store == nil {
 		return true
 	}
-	s.once.Do(func() { s.read = k.log.nextRead(k.MaxStaleness) })
-	return s.read.wait(ctx, driver)
+	at := s.later.Load()
+	if at == nil {
+		at = &s.first
+	}
+	at.once.Do(func() { at.read = k.log.nextRead(k.MaxStaleness) })
+	return at.read.wait(ctx, driver)
 }
 
 // CatchUp is [Keeper.CaughtUp] for every invalidation that has returned by now.

@@ -29,7 +29,7 @@ func TestWrongConfigsAreRefused(t *testing.T) {
 		"negative":                 {Schema: "box", Interval: -1},
 		"either Kind or Partition": withRules(outbox.Rule{Table: "users", Columns: id}),
 		"rule 2":                   withRules(userRule, outbox.Rule{Table: "users", Columns: id, Kind: "user", Partition: true}),
-		"no Columns":               withRules(outbox.Rule{Table: "users", Kind: "user"}),
+		"set Partition":            withRules(outbox.Rule{Table: "users", Columns: id, Kind: "user", Prefix: "user:"}),
 		"one column":               withRules(outbox.Rule{Table: "users", Columns: []string{"a", "b"}, Partition: true}),
 		"the Table":                withRules(outbox.Rule{Columns: id, Kind: "user"}),
 		"a column":                 withRules(outbox.Rule{Table: "users", Columns: []string{"i\x00d"}, Kind: "user"}),

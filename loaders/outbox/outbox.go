@@ -10,16 +10,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
-	"unicode/utf8"
+
+	"github.com/fanin-go/fanin/internal/watch"
+	"github.com/fanin-go/fanin/loaders"
 )
 
 // format is the version of the outbox's tables and of their rows.
 const format = 1
-
-// maxIdentifier is the length at which Postgres cuts a name short.
-const maxIdentifier = 63
 
 // Config declares an [Outbox].
 type Config struct {
@@ -27,6 +25,7 @@ type Config struct {
 	// and belongs to one group namespace: a relayed row is gone for all others.
 	Schema string
 	// Rules say what each table's rows invalidate. A table can have several.
+	// [Start] adds those of the loaders that watch tables.
 	Rules []Rule
 	// MaxRows is how many changes to one kind a transaction records, before it
 	// invalidates the whole kind instead. The default is 1,000.
@@ -45,15 +44,31 @@ type Config struct {
 // partition. A write invalidates what they held before it and after it.
 type Rule struct {
 	// Schema is the table's. If empty, the search path at apply time decides.
+	// "*" stands for the tables of that name in every schema.
 	Schema string
 	// Table and Columns are exact names, without quotes. Columns are in the
-	// order of the key's id fields.
+	// order of the key's id fields. With none, a write invalidates the whole kind.
 	Table   string
 	Columns []string
 	// Kind is a loader's Options.Kind, which defaults to its name.
 	Kind string
 	// Partition, in place of Kind, says that the one column names a partition.
 	Partition bool
+	// Prefix stands before the column's text in the partition's name.
+	Prefix string
+	// When makes an update count only if it changes Columns or one of these.
+	When []string
+}
+
+// Rules returns the rules of the group's loaders that watch tables. [Start] needs
+// no call of it; a migration's [Outbox.SQL] does.
+func Rules(group *loaders.Group) (rules []Rule) {
+	for _, loader := range group.Loaders() {
+		for _, rule := range loader.Rules {
+			rules = append(rules, Rule(rule))
+		}
+	}
+	return rules
 }
 
 // Outbox is a checked [Config]. It is safe for concurrent use.
@@ -72,9 +87,13 @@ func New(config Config) (*Outbox, error) {
 	config.MaxRows = cmp.Or(config.MaxRows, 1000)
 	config.MaxPending = cmp.Or(config.MaxPending, 50_000)
 	config.Interval = cmp.Or(config.Interval, 20*time.Millisecond)
-	config.Rules = slices.Clone(config.Rules)
-	for i := range config.Rules {
-		config.Rules[i].Columns = slices.Clone(config.Rules[i].Columns)
+	given := config.Rules
+	config.Rules = nil
+	for _, rule := range given {
+		rule.Columns, rule.When = slices.Clone(rule.Columns), slices.Compact(slices.Sorted(slices.Values(rule.When)))
+		if !slices.ContainsFunc(config.Rules, func(other Rule) bool { return watch.Rule(rule).Equal(watch.Rule(other)) }) {
+			config.Rules = append(config.Rules, rule)
+		}
 	}
 	schema := identifier(config.Schema)
 	return &Outbox{
@@ -87,46 +106,16 @@ func (c *Config) check() error {
 	if c.Schema == "" {
 		return errors.New(`the Schema is empty; name one for this service alone, such as "shop_outbox"`)
 	}
-	if err := checkName("the Schema", c.Schema); err != nil {
+	if err := watch.CheckName("the Schema", c.Schema); err != nil {
 		return err
 	}
 	if c.MaxRows < 0 || c.MaxPending < 0 || c.Interval < 0 {
 		return errors.New("MaxRows, MaxPending and Interval cannot be negative; use zero for the default")
 	}
 	for i, rule := range c.Rules {
-		if err := rule.check(); err != nil {
+		if err := watch.Rule(rule).Check(); err != nil {
 			return fmt.Errorf("rule %d (table %q): %w", i+1, rule.Table, err)
 		}
 	}
 	return nil
 }
-
-func (r Rule) check() error {
-	switch {
-	case (r.Kind != "") == r.Partition:
-		return errors.New("set either Kind or Partition")
-	case !isText(r.Kind):
-		return errors.New("the Kind holds a NUL or invalid UTF-8")
-	case len(r.Columns) == 0:
-		return errors.New("it has no Columns")
-	case r.Partition && len(r.Columns) > 1:
-		return errors.New("a partition is named by one column")
-	}
-	errs := []error{checkName("the Table", r.Table)}
-	if r.Schema != "" {
-		errs = append(errs, checkName("the Schema", r.Schema))
-	}
-	for _, column := range r.Columns {
-		errs = append(errs, checkName("a column", column))
-	}
-	return errors.Join(errs...)
-}
-
-func checkName(what, name string) error {
-	if name == "" || len(name) > maxIdentifier || !isText(name) {
-		return fmt.Errorf("%s is %q; a name has 1 to %d bytes of text", what, name, maxIdentifier)
-	}
-	return nil
-}
-
-func isText(s string) bool { return utf8.ValidString(s) && !strings.Contains(s, "\x00") }

@@ -5,15 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/fanin-go/fanin/cache"
-	"github.com/fanin-go/fanin/internal/keys"
 	"github.com/fanin-go/fanin/loaders"
 )
 
@@ -29,55 +25,71 @@ const (
 
 var (
 	errNoPool  = errors.New("outbox: the pool is nil")
+	errNoGroup = errors.New("outbox: the group is nil")
 	errStandby = errors.New("outbox: the relay's pool is on a standby, where it can take no rows; give it a pool on the primary, with target_session_attrs=primary if there are several hosts")
 )
 
 // Relay turns the outbox's rows into invalidations of group until ctx ends, and
-// then returns nil. Start it in every instance, after declaring the loaders.
-// Relays share the work. Each also watches the tables of its own rules, and
-// invalidates their kinds after a change that fires no trigger.
+// then returns nil. [Start] calls it for you. Run it in every instance, after
+// declaring the loaders. Relays share the work. Each also watches the tables of
+// its own rules, and invalidates their kinds after a change that fires no trigger.
 //
-// It opens one connection of its own with db's settings, so that it neither
-// takes one from the pool nor waits for one. Failures are logged, shown in the
-// group's stats and retried. It returns an error only if it cannot start, as
-// when the first server that it reaches is a standby.
+// It opens a connection of its own with db's settings, so that it neither takes
+// one from the pool nor waits for one. Failures are logged, shown in the group's
+// stats and retried. It returns an error only if it cannot start, as when the
+// first server that it reaches is a standby.
 func (o *Outbox) Relay(ctx context.Context, db *pgxpool.Pool, group *loaders.Group) error {
+	r, err := o.connect(db, group)
+	if err != nil {
+		return err
+	}
+	defer r.db.Close()
+	return r.run(ctx)
+}
+
+func (o *Outbox) connect(db *pgxpool.Pool, group *loaders.Group) (*relay, error) {
 	switch {
 	case db == nil:
-		return errNoPool
+		return nil, errNoPool
 	case group == nil:
-		return errors.New("outbox: the group is nil")
+		return nil, errNoGroup
 	case !group.HasStore() && !o.config.SingleProcess:
-		return errors.New("outbox: the group has no store, so this relay would take rows that other instances never hear of; set loaders.Config.Store, or outbox.Config.SingleProcess")
+		return nil, errors.New("outbox: the group has no store, so this relay would take rows that other instances never hear of; set loaders.Config.Store, or outbox.Config.SingleProcess")
 	}
+	own, err := ownConnection(db)
+	if err != nil {
+		return nil, err
+	}
+	return newRelay(o, own, group), nil
+}
+
+// ownConnection returns a pool of one, which connects when it is first used.
+func ownConnection(db *pgxpool.Pool) (*pgxpool.Pool, error) {
 	config := db.Config()
 	config.MaxConns, config.MinConns, config.MinIdleConns = 1, 0, 0
 	config.ConnConfig.Tracer = nil // polls would drown the application's statements
-	own, err := pgxpool.NewWithConfig(ctx, config)
+	own, err := pgxpool.NewWithConfig(context.Background(), config)
 	if err != nil {
-		return fmt.Errorf("outbox: %w", err)
+		return nil, fmt.Errorf("outbox: %w", err)
 	}
-	defer own.Close()
-	return newRelay(o, own, group).run(ctx)
+	return own, nil
 }
 
 // relay is the state of one call of Relay, which is one goroutine.
 type relay struct {
-	*Outbox
-	db    *pgxpool.Pool
-	group *loaders.Group
+	reader
 
 	probeSQL, claimSQL string
 	stats              loaders.OutboxStats
 	surveyed, looked   time.Time
 	registered         []string
-	sawPrimary         bool
+	attached           bool // to the group, once it has seen the primary
 	watcher            *watcher
 }
 
 func newRelay(o *Outbox, db *pgxpool.Pool, group *loaders.Group) *relay {
 	return &relay{
-		Outbox: o, db: db, group: group, watcher: newWatcher(o, db, group.Logger()),
+		reader: reader{o, db, group}, watcher: newWatcher(o, db, group.Logger()),
 		probeSQL: fmt.Sprintf("select min(written) is not null from %s where version = %d", o.changes, format),
 		claimSQL: o.deleteOldest(roundRows) + " returning kind, old_id, new_id",
 	}
@@ -101,7 +113,7 @@ func (r *relay) run(ctx context.Context) error {
 		if err != nil && ctx.Err() != nil {
 			break
 		}
-		if errors.Is(err, errStandby) && !r.sawPrimary {
+		if errors.Is(err, errStandby) && !r.attached {
 			return err
 		}
 		r.stats.Relayed += uint64(relayed)
@@ -128,8 +140,13 @@ func (r *relay) step(ctx context.Context, busy bool) (relayed int, err error) {
 	defer cancel()
 	look := time.Since(r.looked) >= lookEvery
 	if look {
-		if err := r.checkPrimary(ctx); err != nil {
+		if err := checkPrimary(ctx, r.db); err != nil {
 			return 0, err
+		}
+		if !r.attached {
+			if err := r.attach(func() {}); err != nil {
+				return 0, err
+			}
 		}
 	}
 	if !busy {
@@ -150,16 +167,15 @@ func (r *relay) step(ctx context.Context, busy bool) (relayed int, err error) {
 	return relayed, err
 }
 
-func (r *relay) checkPrimary(ctx context.Context) error {
+func checkPrimary(ctx context.Context, db *pgxpool.Pool) error {
 	var standby bool
-	if err := r.db.QueryRow(ctx, "select pg_is_in_recovery()").Scan(&standby); err != nil {
+	if err := db.QueryRow(ctx, "select pg_is_in_recovery()").Scan(&standby); err != nil {
 		return err
 	}
 	if standby {
-		r.db.Reset() // after a failover, a new connection may find the primary
+		db.Reset() // after a failover, a new connection may find the primary
 		return errStandby
 	}
-	r.sawPrimary = true
 	return nil
 }
 
@@ -170,12 +186,6 @@ func transact(ctx context.Context, db *pgxpool.Pool, fn func(pgx.Tx) error) erro
 	begin := fmt.Sprintf(`begin isolation level read committed; set local synchronous_commit = off; set local jit = off;
 		set local enable_seqscan = off; set local idle_in_transaction_session_timeout = %d`, roundTimeout.Milliseconds())
 	return pgx.BeginTxFunc(ctx, db, pgx.TxOptions{BeginQuery: begin}, fn)
-}
-
-// change is a row of the outbox.
-type change struct {
-	Kind         *string // nil for partitions
-	OldID, NewID []string
 }
 
 // round deletes some rows, and commits that only once they are invalidated.
@@ -197,52 +207,6 @@ func (r *relay) round(ctx context.Context) (int, error) {
 	}
 	return len(changes), nil
 }
-
-// targets returns what the changes invalidate, with nothing twice.
-func (r *relay) targets(ctx context.Context, tx pgx.Tx, changes []change) ([]cache.Target, error) {
-	set := make(map[cache.Target]bool, len(changes))
-	allPartitions := false
-	for _, c := range changes {
-		switch {
-		case c.OldID != nil || c.NewID != nil:
-			r.addID(set, c.Kind, c.OldID)
-			r.addID(set, c.Kind, c.NewID)
-		case c.Kind != nil:
-			set[wholeKind(*c.Kind)] = true
-		default:
-			allPartitions = true
-		}
-	}
-	if allPartitions {
-		kinds, err := r.allPartitionedKinds(ctx, tx)
-		if err != nil {
-			return nil, err
-		}
-		for _, kind := range kinds {
-			set[wholeKind(kind)] = true
-		}
-	}
-	return slices.DeleteFunc(slices.Collect(maps.Keys(set)), func(t cache.Target) bool {
-		return t.Level == cache.Entity && set[wholeKind(t.Name)]
-	}), nil
-}
-
-func (r *relay) addID(set map[cache.Target]bool, kind *string, id []string) {
-	switch {
-	case len(id) == 0:
-	case kind != nil:
-		target, err := r.group.Entity(*kind, id...)
-		if err != nil {
-			r.group.Logger().Warn("fanin: the outbox has an id that no loader here can read, so its whole kind is invalidated", "kind", *kind, "error", err)
-			target = wholeKind(*kind)
-		}
-		set[target] = true
-	case id[0] != "" && len(id[0]) <= keys.MaxBytes: // no load has any other partition
-		set[cache.Target{Level: cache.Partition, Name: id[0]}] = true
-	}
-}
-
-func wholeKind(kind string) cache.Target { return cache.Target{Level: cache.Kind, Name: kind} }
 
 // sleep reports false if ctx ends first.
 func sleep(ctx context.Context, d time.Duration) bool {

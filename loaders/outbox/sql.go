@@ -6,6 +6,7 @@ import (
 	"embed"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"text/template"
 	"time"
@@ -13,12 +14,33 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/fanin-go/fanin/internal/watch"
 )
 
 //go:embed *.sql.tmpl
 var templateFiles embed.FS
 
-var templates = template.Must(template.New("").Funcs(template.FuncMap{"literal": literal}).ParseFS(templateFiles, "*.sql.tmpl"))
+var templates = template.Must(template.New("").Funcs(template.FuncMap{
+	"literal": literal,
+	"names":   func(names []string) string { return "array[" + list(names, literal) + "]::name[]" },
+	"fields": func(row string, columns []string) string {
+		return list(columns, func(column string) string { return row + "." + identifier(column) })
+	},
+	"texts": func(prefix, row string, columns []string) string {
+		return list(columns, func(column string) string {
+			return fmt.Sprintf("concat(%s, %s.%s)", literal(prefix), row, identifier(column))
+		})
+	},
+}).ParseFS(templateFiles, "*.sql.tmpl"))
+
+func list(names []string, format func(string) string) string {
+	formatted := make([]string, len(names))
+	for i, name := range names {
+		formatted[i] = format(name)
+	}
+	return strings.Join(formatted, ", ")
+}
 
 // SQL returns one statement that creates the outbox and its triggers, for a
 // migration tool. It can be run again, and by several sessions at once. It fails,
@@ -29,9 +51,11 @@ func (o *Outbox) SQL() string { return o.render("install.sql.tmpl") }
 
 func (o *Outbox) render(name string) string {
 	type rule struct {
-		Schema, Relation                     string // as in the Rule
+		Schema, Relation, Prefix             string // as in the Rule
 		Table, Function, Name, Counter, Kind string
-		Columns, QuotedColumns               []string
+		Everywhere                           bool
+		// A trigger reads the id's columns, and those that an update must change.
+		Columns, Read, Compared []string
 	}
 	data := struct {
 		Format, MaxRows                    int
@@ -44,9 +68,9 @@ func (o *Outbox) render(name string) string {
 	}
 	for _, r := range o.config.Rules {
 		next := rule{
-			Schema: r.Schema, Relation: r.Table,
+			Schema: r.Schema, Relation: r.Table, Prefix: r.Prefix, Everywhere: r.Schema == watch.AnySchema,
 			Table: identifier(r.Table), Name: o.name(r), Function: o.schema + "." + o.name(r),
-			Counter: "fanin.rows_" + digest(o.config.Schema, r.Kind), Kind: "null", Columns: r.Columns,
+			Counter: "fanin.rows_" + digest(o.config.Schema, r.Kind), Kind: "null", Columns: r.Columns, Read: slices.Concat(r.Columns, r.When),
 		}
 		if r.Schema != "" {
 			next.Table = identifier(r.Schema) + "." + next.Table
@@ -54,8 +78,8 @@ func (o *Outbox) render(name string) string {
 		if !r.Partition {
 			next.Kind = literal(r.Kind)
 		}
-		for _, column := range r.Columns {
-			next.QuotedColumns = append(next.QuotedColumns, identifier(column))
+		if len(r.When) > 0 {
+			next.Compared = next.Read
 		}
 		data.Rules = append(data.Rules, next)
 	}
@@ -119,9 +143,14 @@ func (o *Outbox) Apply(ctx context.Context, db *pgxpool.Pool) error {
 	}
 }
 
-// name is that of a rule's function and of its triggers.
+// name is that of a rule's function and of its triggers. Rules that differ at all
+// have different names, so that no instance's Apply can narrow another's trigger.
 func (o *Outbox) name(r Rule) string {
-	return "fanin_" + digest(append([]string{o.config.Schema, r.Schema, r.Table, r.Kind}, r.Columns...)...)
+	parts := append([]string{o.config.Schema, r.Schema, r.Table, r.Kind}, r.Columns...)
+	if r.Prefix != "" || len(r.When) > 0 {
+		parts = append(append(parts, "", r.Prefix), r.When...) // no column has an empty name
+	}
+	return "fanin_" + digest(parts...)
 }
 
 func digest(names ...string) string {

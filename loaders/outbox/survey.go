@@ -67,19 +67,3 @@ func (r *relay) register(ctx context.Context) error {
 	// Another relay may have just passed over them. The group retries a failure.
 	return r.group.Invalidate(ctx, added...)
 }
-
-func (r *relay) partitionedKinds() []string {
-	var kinds []string
-	for _, loader := range r.group.Loaders() {
-		if loader.Share.Partitioned() {
-			kinds = append(kinds, loader.Kind)
-		}
-	}
-	slices.Sort(kinds)
-	return slices.Compact(kinds)
-}
-
-func (r *relay) allPartitionedKinds(ctx context.Context, tx pgx.Tx) ([]string, error) {
-	rows, _ := tx.Query(ctx, "select kind from "+r.kinds)
-	return pgx.AppendRows(r.partitionedKinds(), rows, pgx.RowTo[string])
-}
