@@ -78,7 +78,7 @@ func (c *call[K, V]) findPolicy() *policy.Settings {
 // route decides which layers a key uses.
 func (c *call[K, V]) route(key K) layers.Route {
 	p, l := c.findPolicy(), c.loader
-	if !c.current && p.Caches() {
+	if !c.current && p.Caches() && (l.gate.Open() || l.gate.Admit(c.Context, c.partition)) {
 		if route := l.layers.Route(p, c.partition, key); !route.Layered() || l.group.keeper.CaughtUp(c.Context, c.Driver, c.memo.standing) {
 			return route
 		}

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/fanin-go/fanin/internal/batcher"
+	"github.com/fanin-go/fanin/internal/coverage"
 	"github.com/fanin-go/fanin/internal/keys"
 	"github.com/fanin-go/fanin/internal/layers"
 	"github.com/fanin-go/fanin/internal/policy"
@@ -37,6 +38,7 @@ type Loader[K comparable, V any] struct {
 	provider *policy.Provider // or nil
 	// routed is set if finding a key's route can take longer than a memo hit.
 	routed bool
+	gate   coverage.Gate
 
 	// These are set for a shared loader only.
 	layers  *layers.Layers[K, V]
@@ -93,6 +95,7 @@ func (l *Loader[K, V]) declare(tables []Watched) (err error) {
 	if err := l.declareRules(tables); err != nil {
 		return err
 	}
+	l.declareGate()
 	o := &l.options
 	l.batcher = batcher.Batcher[K, layers.Item[V]]{
 		Crew: l.group.crew, Reserve: l.group.sourceSlots, Errors: batchErrors{l.name, o}, Observed: l.group.config.Observer != nil,
@@ -126,7 +129,7 @@ func (l *Loader[K, V]) declareShared() error {
 	config := layers.Config[K, V]{
 		Keeper: g.keeper, Process: g.process, Batcher: &l.batcher, RedisSlots: g.redisSlots,
 		Name: l.name, Kind: o.Kind, Keys: l.keys, Observer: l.observer(), Copy: l.copy,
-		AllowsStale: l.allowsStale, StaleBeforeDeadline: o.StaleBeforeDeadline,
+		MayStore: l.gate.Open, AllowsStale: l.allowsStale, StaleBeforeDeadline: o.StaleBeforeDeadline,
 		Source: func(ctx context.Context, trip layers.Trip, partition string, keys []K, alone *alone[V]) ([]result[V], error) {
 			return l.readSource(l.newFetchContext(ctx, nil, partition), trip, partition, keys, alone)
 		},

@@ -91,6 +91,8 @@ type Group struct {
 // member is a loader of any type.
 type member interface {
 	declaration() Declaration
+	check(context.Context, []watch.Rule) []error
+	recheck()
 	stats(*layers.Flights, []batcher.Status) LoaderStats
 }
 

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"sync/atomic"
 
+	"github.com/fanin-go/fanin/internal/coverage"
 	"github.com/fanin-go/fanin/internal/keys"
 	"github.com/fanin-go/fanin/internal/scope"
 	"github.com/fanin-go/fanin/internal/work"
@@ -17,9 +18,10 @@ type fetchContext struct {
 	scope.Context
 	values    context.Context // or nil
 	partition string
-	by        *partitioner // nil unless the loader is partitioned
-	shared    bool         // see Batch.Shared
-	asked     atomic.Bool  // something has read the partition
+	by        *partitioner   // nil unless the loader is partitioned
+	shared    bool           // see Batch.Shared
+	gate      *coverage.Gate // nil unless its statements must be seen
+	asked     atomic.Bool    // something has read the partition
 
 	// A direct fetch knows the one that it runs in, and a digest of its own keys.
 	outer  *fetchContext
@@ -41,6 +43,9 @@ func (l *Loader[K, V]) newFetchContext(ctx, values context.Context, partition st
 		c.partition = c.outer.partition
 	}
 	c.shared = l.options.Share.shared && c.Mode&scope.InTransaction == 0 || Shared(ctx)
+	if l.routed && l.layers != nil && l.source.Inspect != nil && c.Mode&scope.InTransaction == 0 {
+		c.gate = &l.gate
+	}
 	return c
 }
 
@@ -50,6 +55,11 @@ func (c *fetchContext) Value(key any) any {
 		return c
 	case scope.PartitionIgnored:
 		return c.by != nil && !c.asked.Load()
+	case coverage.WitnessKey:
+		if c.gate == nil {
+			return nil
+		}
+		return c.gate
 	case *partitioner:
 		if key == c.by {
 			return c.ask()

@@ -92,6 +92,9 @@ func (l *Loader[K, V]) stats(flights *layers.Flights, batches []batcher.Status) 
 		ReadTimeoutMs: milliseconds(p.ReadTimeout), StaleForMs: milliseconds(p.StaleFor),
 		ProcessRamp: p.ProcessRamp, RedisRamp: p.RedisRamp, ShadowRamp: p.ShadowRamp,
 	}
+	if err := l.uncached(); err != nil {
+		s.Uncached = err.Error()
+	}
 	if l.layers != nil {
 		c := &l.layers.Counters
 		s.ProcessHits, s.RedisHits, s.GroupCoalesced = c.ProcessHits.Load(), c.RedisHits.Load(), c.Coalesced.Load()

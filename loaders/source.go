@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/fanin-go/fanin/cache"
+	"github.com/fanin-go/fanin/internal/coverage"
 )
 
 // Source is where a loader's values come from. Package pg makes sources from
@@ -28,6 +29,9 @@ type Source[K comparable, V any] struct {
 	NotFound error
 	// Check refuses, at declaration, options that the source cannot serve.
 	Check func(Options) error
+	// Inspect is set by package pg, and tells [Group.Check] what the source reads.
+	// A source without it is trusted to be invalidated for all that it reads.
+	Inspect coverage.Inspector
 	// Codec replaces the default codec.
 	Codec cache.Codec[V]
 	// Equal replaces the deep comparison of shadow validation. It must not

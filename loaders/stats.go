@@ -60,6 +60,8 @@ type LoaderStats struct {
 	// Policy is the one in force; for a partitioned loader, the latest that
 	// the provider gave for any partition.
 	Policy PolicyStats `json:"policy"`
+	// Uncached says why the loader caches nothing despite its policy; see [Group.Check].
+	Uncached string `json:"uncached,omitempty"`
 
 	// MemoHits are added as each scope closes.
 	MemoHits    uint64 `json:"memoHits"`

@@ -77,6 +77,10 @@ type Config[K comparable, V any] struct {
 	// Copy is nil if values are immutable.
 	Copy func(V) (V, error)
 
+	// MayStore is asked after each fetch, which may have shown that nothing would
+	// invalidate its rows.
+	MayStore func() bool
+
 	AllowsStale         func(error) bool
 	StaleBeforeDeadline time.Duration
 	Observer            Observer                               // or nil

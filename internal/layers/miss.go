@@ -132,8 +132,11 @@ func (ln *lane[K, V]) keep(flights []*flight[K, V], rows []batcher.Result[Item[V
 		return nil
 	}
 	now, provenances := ln.Keeper.Crew.Now(), make([]Provenance, len(flights))
-	ended := flights[:0]
+	ended, mayStore := flights[:0], ln.MayStore()
 	for i, f := range flights {
+		if !mayStore {
+			f.noWrite, f.route.shadow = true, false
+		}
 		if p, row := f.route.Policy, &rows[f.slot]; row.Err == nil {
 			item := &row.Value
 			provenances[i] = Provenance{f.hold, now + p.TTL(max(p.ProcessTTL, p.RedisTTL), item.Found)}

@@ -21,7 +21,7 @@ func newFunction[K comparable, Row any](db *pgxpool.Pool, query func(context.Con
 	r.require(!r.tenancy.bind, "BindPartition needs SQL; in a function, pass loaders.Partition(ctx) to the query")
 	r.read = func(ctx context.Context, keys []K, partition string) (result[K, Row], error) {
 		var rows []Row
-		checked := &lentConn[K, Row]{Conn: db, source: r, keys: keys, partition: partition, mayCache: r.mayCache(ctx)}
+		checked := &lentConn[K, Row]{Conn: db, source: r, keys: keys, partition: partition, mayCache: r.mayCache(ctx), witness: witnessOf(ctx)}
 		call := func(ctx context.Context) (err error) {
 			defer func() { err = cmp.Or(checked.end(err == nil, len(rows) > 0), err) }()
 			rows, err = query(ctx, checked, keys)

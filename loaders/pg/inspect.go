@@ -1,21 +1,225 @@
 package pg
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/fanin-go/fanin/internal/coverage"
 	"github.com/fanin-go/fanin/loaders"
 )
 
 // sourceOf returns what every source over r has in common.
 func sourceOf[K comparable, V, Row any](r *reader[K, Row], fetch func(context.Context, loaders.Batch[K]) (map[K]V, error)) loaders.Source[K, V] {
-	return loaders.Source[K, V]{Fetch: fetch, Fingerprint: r.fingerprint, Check: r.check, Unshared: r.scans}
+	return loaders.Source[K, V]{Fetch: fetch, Fingerprint: r.fingerprint, Check: r.check, Inspect: r.inspect, Unshared: r.scans}
 }
 
-// inspection is what a reader knows of the tables that it reads.
+// inspection is a statement to compare with the database.
 type inspection struct {
-	// sql is the statement of a source that has only one.
+	// sql is empty for a query function, which shows its statements as it runs.
 	sql string
+	// parts has what each parameter holds, and batches those that hold all keys.
+	parts   map[int][]coverage.Part
+	batches []int
+}
+
+// anyPartition stands for a partition in a plan. It is a valid number and UUID.
+const anyPartition = "00000000000000000000000000000000"
+
+func (r *reader[K, Row]) inspect(ctx context.Context, request coverage.Request) (reading coverage.Reading, err error) {
+	in := r.inspection
+	if in.sql == "" {
+		if request.Faults {
+			reading.Faults = r.rehearse(ctx, request)
+		}
+		return reading, nil
+	}
+	in.parts = map[int][]coverage.Part{}
+	for part := range r.plan.Parts() {
+		in.parts[part+1], in.batches = r.idPart(part), append(in.batches, part+1)
+	}
+	if r.tenancy.bind {
+		in.parts[len(in.batches)+1] = []coverage.Part{coverage.Partition}
+	}
+	if request.Plan {
+		reading, err = r.inspectOnPool(ctx, request, in)
+	}
+	text := lex(in.sql)
+	limits, names := text.limits(), text.unnested()
+	for i, part := range r.plan.Parts() {
+		if part.ID && limits.some(func(at int) bool {
+			return limits[at].parameter() == i+1 || !limits.is(at+1, ".", "(") && slices.Contains(names[i+1], unquote(limits[at].text))
+		}) {
+			reading.Limits = append(reading.Limits, part.Name)
+		}
+	}
+	return reading, err
+}
+
+// idPart returns the place in the id of a part of the key, unless it is an argument.
+func (r *reader[K, Row]) idPart(part int) []coverage.Part {
+	var place coverage.Part
+	for _, earlier := range r.plan.Parts()[:part] {
+		if earlier.ID {
+			place++
+		}
+	}
+	if !r.plan.Parts()[part].ID {
+		return nil
+	}
+	return []coverage.Part{place}
+}
+
+// rehearse calls a query function with no keys, so that it shows its statements.
+// It has no request to serve, so its own errors and panics say nothing.
+func (r *reader[K, Row]) rehearse(ctx context.Context, request coverage.Request) (faults []error) {
+	if err := r.db.Ping(ctx); err != nil {
+		return []error{fmt.Errorf("pg: %w", err)}
+	}
+	defer func() { _ = recover() }()
+	_, _ = r.read(context.WithValue(ctx, coverage.WitnessKey{}, request.Witness), nil, cmp.Or(request.Partition, anyPartition))
+	return nil
+}
+
+func witnessOf(ctx context.Context) coverage.Witness {
+	witness, _ := ctx.Value(coverage.WitnessKey{}).(coverage.Witness)
+	return witness
 }
 
 // saw is told of each statement of a query function, before it runs.
-func (c *lentConn[K, Row]) saw(context.Context, loan, string) error { return nil }
+func (c *lentConn[K, Row]) saw(ctx context.Context, l loan, sql string, args []any) {
+	// A search for a bad key makes calls with none, whose arguments tell too little.
+	if c.witness == nil || len(c.keys) == 0 && c.mayCache || c.witness.Knows(sql) {
+		return
+	}
+	r, in := c.source, inspection{sql: sql, parts: map[int][]coverage.Part{}}
+	for i, arg := range args {
+		if in.parts[i+1] = c.partsIn(arg); isList(arg) && len(in.parts[i+1]) > 0 {
+			in.batches = append(in.batches, i+1)
+		}
+	}
+	now := func(ctx context.Context, request coverage.Request) (reading coverage.Reading, err error) {
+		request.Partition = c.partition
+		err = l.alone(ctx, func(ctx context.Context) error {
+			reading, err = r.inspectOn(ctx, l.raw, request, in)
+			return err
+		})
+		return reading, err
+	}
+	c.witness.Saw(ctx, sql, now, func(ctx context.Context, request coverage.Request) (coverage.Reading, error) {
+		if !request.Plan {
+			return coverage.Reading{}, nil
+		}
+		return r.inspectOnPool(ctx, request, in)
+	})
+}
+
+// partsIn returns what an argument of a query function holds, by its value. In a
+// rehearsal it may hold anything, unless it is a list with something in it.
+func (c *lentConn[K, Row]) partsIn(arg any) (parts []coverage.Part) {
+	var texts []string
+	if isList(arg) {
+		for _, element := range reflect.ValueOf(arg).Seq2() {
+			texts = append(texts, spell(element.Interface()))
+		}
+	} else {
+		texts = []string{spell(arg)}
+		if rehearsal := len(c.keys) == 0; texts[0] == c.partition || rehearsal {
+			parts = append(parts, coverage.Partition)
+		}
+		if texts[0] != c.partition && strings.HasSuffix(c.partition, texts[0]) || len(c.keys) == 0 {
+			parts = append(parts, coverage.Suffix)
+		}
+	}
+	a := newArrays(c.source.plan)
+	for part := range c.source.plan.Parts() {
+		own := map[string]bool{}
+		for i := range c.keys {
+			own[string(a.appendPlain(nil, &c.keys[i], part))] = true
+			if len(c.source.plan.Parts()) == 1 {
+				own[spell(c.keys[i])] = true
+			} else if a.valuer[part] {
+				value, _ := a.value(&c.keys[i], part) // one that fails is no argument
+				own[spell(value)] = true
+			}
+		}
+		foreign := func(text string) bool { return !own[text] && !own[string(appendQuoted(nil, text))] }
+		if (len(texts) == 0) == (len(c.keys) == 0) && !slices.ContainsFunc(texts, foreign) {
+			parts = append(parts, c.source.idPart(part)...)
+		}
+	}
+	return parts
+}
+
+func (r *reader[K, Row]) inspectOnPool(ctx context.Context, request coverage.Request, in inspection) (coverage.Reading, error) {
+	conn, err := r.db.Acquire(ctx)
+	if err != nil {
+		return coverage.Reading{}, fmt.Errorf("pg: %w", err)
+	}
+	defer release(ctx, conn)
+	reading, err := r.inspectOn(ctx, conn.Conn(), request, in)
+	if request.Faults && request.Shared && err == nil {
+		reading.Faults = append(reading.Faults, serverOf(conn.Conn()).probe(ctx, conn))
+	}
+	return reading, err
+}
+
+// inspectOn needs the connection to itself. The planner evaluates a policy's reading
+// of the partition, which may refuse a made-up one. A real one's error could quote it.
+func (r *reader[K, Row]) inspectOn(ctx context.Context, conn *pgx.Conn, request coverage.Request, in inspection) (reading coverage.Reading, err error) {
+	for _, partition := range slices.Compact([]string{anyPartition, cmp.Or(request.Partition, anyPartition)}) {
+		reading, err = r.inspectAs(ctx, conn, request, in, partition)
+		server, ok := errors.AsType[*pgconn.PgError](err)
+		if !ok || unavailable(err) {
+			return reading, err
+		}
+		if len(r.tenancy.settings) == 0 || !strings.HasPrefix(server.Code, "22") && !strings.HasPrefix(server.Code, "P0") {
+			return reading, fmt.Errorf("the database refuses its statement: %w; correct the SQL, or run the migration or grant that it needs%s", err, hintOf(server))
+		}
+	}
+	return reading, coverage.ErrNeedsPartition
+}
+
+func hintOf(err *pgconn.PgError) string {
+	if err.Hint == "" {
+		return ""
+	}
+	return " (" + err.Hint + ")"
+}
+
+func (r *reader[K, Row]) inspectAs(ctx context.Context, conn *pgx.Conn, request coverage.Request, in inspection, partition string) (coverage.Reading, error) {
+	s := survey{conn: conn.PgConn(), parts: in.parts, settings: r.tenancy.settings, folds: request.Folds}
+	err := withPlan(ctx, s.conn, r.tenancy.set(partition), "", func(*node) error {
+		if request.Faults && r.inspection.sql != "" {
+			described, err := s.conn.Prepare(ctx, "", in.sql, nil)
+			if err != nil {
+				return err
+			}
+			s.reading.Faults = append(r.parametersFit(ctx, s.conn, described.ParamOIDs), r.columnsFit(conn.TypeMap(), described.Fields)...)
+		}
+		if err := s.statement(ctx, in.sql); err != nil || !request.Faults {
+			return err
+		}
+		v, err := r.tenancy.judge(ctx, conn, in.sql, partition, request.Shared)
+		if _, server := errors.AsType[*pgconn.PgError](err); server {
+			return err
+		}
+		if s.reading.Faults = append(s.reading.Faults, err); err == nil {
+			for _, n := range in.batches {
+				s.reading.Faults = append(s.reading.Faults, v.mixes[n])
+			}
+			if v.protection != nil && r.inspection.sql != "" { // a function's statements count together
+				s.reading.Faults = append(s.reading.Faults, r.tenancy.exposed([]*protection{v.protection}))
+			}
+		}
+		return nil
+	})
+	return s.reading, err
+}

@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/fanin-go/fanin/internal/coverage"
 )
 
 // lentConn is the [Conn] of one call of a query function. It puts the statements
@@ -19,6 +21,7 @@ type lentConn[K comparable, Row any] struct {
 	keys      []K
 	partition string
 	mayCache  bool
+	witness   coverage.Witness // or nil
 	// tx and its server are nil outside a transaction.
 	tx     *sharedTx
 	server *server
@@ -174,9 +177,7 @@ func (c *lentConn[K, Row]) judge(ctx context.Context, l loan, query *pgx.QueuedQ
 			}
 		}
 	}
-	if err := c.saw(ctx, l, sql); err != nil {
-		return nil, err
-	}
+	c.saw(ctx, l, sql, args)
 	r := c.source
 	if !r.tenancy.secured() && !slices.ContainsFunc(args, isList) {
 		return nil, nil

@@ -30,6 +30,8 @@ type node struct {
 	SortKey  []string `json:"Sort Key"`
 	Children []*node  `json:"Plans"`
 
+	Sets []struct{} `json:"Grouping Sets"`
+
 	Call       string `json:"Function Call"`
 	TableCall  string `json:"Table Function Call"`
 	Filter     string `json:"Filter"`

@@ -252,3 +252,67 @@ func (t token) parameter() int {
 	}
 	return 0
 }
+
+// limits returns the expressions of every LIMIT, OFFSET and FETCH FIRST.
+func (ts tokens) limits() (found tokens) {
+	for i := range ts {
+		if !ts.keyword(i, "limit", "offset", "fetch") {
+			continue
+		}
+		for j := i + 1; j < len(ts) && ts[j].depth >= ts[i].depth && !ts.is(j, "limit", "offset", "fetch", "for", "row", "rows"); j++ {
+			found = append(found, ts[j])
+		}
+		found = append(found, token{text: ","})
+	}
+	return found
+}
+
+// unnested returns, by parameter, the names that "unnest($1, $2) k(a, b)" gives its elements.
+func (ts tokens) unnested() map[int][]string {
+	names := map[int][]string{}
+	for i := range ts {
+		if !ts.is(i, "(") || !ts.is(i-1, "unnest") && (!ts.is(i-1, "from") || !ts.is(i-2, "rows")) {
+			continue
+		}
+		arrays := ts.inside(i)
+		alias := i + len(arrays) + 2
+		for ts.is(alias, "with", "ordinality", "as") {
+			alias++
+		}
+		if alias >= len(ts) || !identifier.MatchString(ts[alias].text) {
+			continue
+		}
+		items := arrays.items()
+		var given []column
+		if ts.is(alias+1, "(") {
+			given = ts.inside(alias + 1).columns()
+		} else if len(items) == 1 {
+			given = []column{ts.name(alias)}
+		}
+		for at, item := range items[:min(len(items), len(given))] {
+			for _, t := range item {
+				if n := t.parameter(); n > 0 {
+					names[n] = append(names[n], given[at].name)
+				}
+			}
+		}
+	}
+	return names
+}
+
+// fenceExists keeps each EXISTS of sql a subquery that runs for each row.
+func (ts tokens) fenceExists(sql string) string {
+	for i := len(ts) - 1; i >= 0; i-- {
+		if !ts.is(i, ")") {
+			continue
+		}
+		open := i - 1
+		for open > 0 && ts[open].depth > ts[i].depth {
+			open--
+		}
+		if ts.is(open-1, "exists") && !ts[open:i].has("offset") {
+			sql = sql[:ts[i].start] + " offset 0" + sql[ts[i].start:]
+		}
+	}
+	return sql
+}
