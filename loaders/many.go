@@ -44,7 +44,11 @@ func (l *Loader[K, V]) LoadManyThunk(ctx context.Context, keys []K) func() ([]V,
 		return func() ([]V, []error) { return l.LoadMany(ctx, keys) }
 	}
 	var m list[K, V]
-	m.open(ctx, l, slices.Clone(keys))
+	keys = slices.Clone(keys)
+	for i := 0; i < len(keys) && l.keys.HasPointers(); i++ {
+		keys[i] = l.respell(keys[i]) // the caller may edit what they point to
+	}
+	m.open(ctx, l, keys)
 	m.startUpTo(len(m.keys))
 	return sync.OnceValues(m.results)
 }

@@ -74,12 +74,16 @@ func (l *matcher[K, V]) call(ctx context.Context, keys []K) (map[K]V, KeyErrors[
 			sent[i] = spelling
 		}
 	}
-	found, err := l.source.Fetch(ctx, Batch[K]{Keys: sent, Partition: l.partition, Shared: Shared(ctx), Canonical: l.folded})
+	batch := Batch[K]{Keys: sent, Partition: l.partition, Shared: Shared(ctx), Canonical: l.folded}
+	if l.keys.HasPointers() {
+		batch.Canonical = l.lend(sent)
+	}
+	found, err := l.source.Fetch(ctx, batch)
 	failed, perKey := errors.AsType[KeyErrors[K]](err)
 	if err != nil && !perKey {
 		return nil, nil, err
 	}
-	if l.keys.Plain() || l.options.Spelling == 0 && !l.keys.Nullable() {
+	if l.keys.Literal() {
 		return found, failed, nil
 	}
 	rows := len(found)
@@ -94,6 +98,24 @@ func (l *matcher[K, V]) call(ctx context.Context, keys []K) (map[K]V, KeyErrors[
 		}
 	}
 	return found, failed, nil
+}
+
+// lend gives keys pointers of their own, since every request shares the canonical
+// ones and a fetch may write through them, or put them in its values. It returns
+// the batch's Canonical, which leads to the keys as they were lent.
+func (l *matcher[K, V]) lend(keys []K) func(K) K {
+	lent := make(map[K]K, len(keys))
+	for i, key := range keys {
+		keys[i] = l.keys.Detach(key)
+		lent[l.keys.Fold(key)] = keys[i]
+	}
+	return func(key K) K {
+		key = l.folded(key)
+		if own, ok := lent[key]; ok {
+			return own
+		}
+		return key
+	}
 }
 
 func foldKeys[K comparable, T any](by map[K]T, fold func(K) K) map[K]T {

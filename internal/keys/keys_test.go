@@ -4,10 +4,10 @@ import (
 	"database/sql"
 	"errors"
 	"math"
+	"math/big"
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/google/uuid"
 
@@ -58,16 +58,25 @@ func refusal[K comparable](spelling keys.Spelling) string {
 }
 
 func TestUnfitTypesAreRefusedByName(t *testing.T) {
+	type tree struct{ And *[]tree }
+	type tagged struct {
+		ID int `fanin:"id"`
+	}
 	type typo struct {
 		ID int `fanin:"ID"`
 	}
 	for want, got := range map[string]string{
-		"*int cannot be a key":      refusal[*int](keys.Exact),
-		"float64 cannot be a key":   refusal[float64](keys.Exact),
-		"field Owner has type *int": refusal[struct{ Owner *int }](keys.Exact),
-		"field At.loc":              refusal[struct{ At time.Time }](keys.Exact),
-		`the only tag is`:           refusal[typo](keys.Exact),
-		"holds no string":           refusal[int](keys.FoldCase),
+		"complex128 cannot be a key":     refusal[complex128](keys.Exact),
+		"field Owner has type interface": refusal[struct{ Owner any }](keys.Exact),
+		"field Filter.Tags has type map": refusal[struct {
+			Filter *struct{ Tags map[string]int }
+		}](keys.Exact),
+		"private pointer (big.Int.abs)": refusal[*big.Int](keys.Exact),
+		"contains itself":               refusal[tree](keys.Exact),
+		"tagged behind a pointer":       refusal[*tagged](keys.Exact),
+		"holds nothing":                 refusal[*struct{}](keys.Exact),
+		`the only tag is`:               refusal[typo](keys.Exact),
+		"holds no string":               refusal[int](keys.FoldCase),
 	} {
 		if !strings.Contains(got, want) {
 			t.Errorf("got %q, want it to say %q", got, want)

@@ -32,17 +32,6 @@ func (p *Plan[K]) Fold(key K) K {
 	return p.respell(key, strings.ToLower)
 }
 
-// respell returns key with each string of its id changed.
-func (p *Plan[K]) respell(key K, change func(string) string) K {
-	for i := range p.parts {
-		if part := &p.parts[i]; part.ID && part.Class == String {
-			text := at[string](&key, part.offset)
-			*text = change(*text)
-		}
-	}
-	return key
-}
-
 // Spellings returns key, and then what lower() makes of it in each locale. Go's
 // comes last: it merges the most, so under another locale it may be another row.
 func (p *Plan[K]) Spellings(key K) []K {

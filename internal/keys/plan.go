@@ -1,5 +1,5 @@
 // Package keys takes loader keys apart: it checks a key type once, and then
-// gives each key's canonical spelling and its text.
+// gives each key's canonical form, its text and its SQL values.
 package keys
 
 import (
@@ -9,165 +9,102 @@ import (
 	"unsafe"
 )
 
-// Class is the sort of scalar that a part holds.
-type Class uint8
-
-// The classes of a [Part].
-const (
-	Int Class = iota
-	Uint
-	Bool
-	String
-	UUID
-)
-
-// Part is one scalar of a key.
+// Part is one scalar of a key, and one parameter of a statement.
 type Part struct {
 	// Name is the field's path, and is empty if the key is a scalar.
-	Name  string
-	Class Class
+	Name string
 	// ID reports that the part belongs to the entity's id. Others are arguments.
-	ID   bool
+	ID bool
+	// List reports that the part is in a list, so that a key has any number of it.
+	List bool
+	// Type is the scalar's, without the pointers and lists around it.
 	Type reflect.Type
 
-	offset, size uintptr
-	// valid is the offset of a nullable wrapper's Valid field, else zero.
-	valid uintptr
+	// path has those pointers and lists, and then the scalar.
+	path []*field
 }
 
-// Plan describes a key type. Parts are read by offset, because reflection
+func (part *Part) scalar() *field { return part.path[len(part.path)-1] }
+
+// Plan describes a key type. Fields are read by offset, because reflection
 // would move every key to the heap.
 type Plan[K comparable] struct {
-	parts    []Part
-	spelling Spelling
-	plain    bool
+	fields                  []*field
+	parts                   []Part
+	spelling                Spelling
+	plain, literal, pointed bool
 }
 
 // NewPlan checks that K can be a key.
 func NewPlan[K comparable](spelling Spelling) (*Plan[K], error) {
-	p := &Plan[K]{spelling: spelling}
-	if err := p.add(reflect.TypeFor[K](), "", 0, false); err != nil {
-		return nil, err
+	fields, err := fieldsOf(reflect.TypeFor[K](), place{})
+	if err == nil && !slices.ContainsFunc(fields, func(f *field) bool { return f.id }) {
+		fields, err = fieldsOf(reflect.TypeFor[K](), place{id: true})
 	}
-	identify(p.parts)
-	if spelling != Exact && !slices.ContainsFunc(p.parts, func(part Part) bool { return part.ID && part.Class == String }) {
+	if err != nil {
+		return nil, fmt.Errorf("type %v cannot be a key: %w", reflect.TypeFor[K](), err)
+	}
+	p := &Plan[K]{fields: fields, parts: partsOf(fields, nil), spelling: spelling, plain: true, literal: spelling == Exact}
+	if spelling != Exact && !slices.ContainsFunc(p.parts, func(part Part) bool { return part.ID && part.scalar().class == text }) {
 		return nil, fmt.Errorf("a Spelling is set, but the id of key type %v holds no string; remove it", reflect.TypeFor[K]())
 	}
-	p.plain = !slices.ContainsFunc(p.parts, func(part Part) bool { return part.Class == String || part.valid != 0 })
+	for _, f := range fields {
+		p.plain = p.plain && f.valid == 0 && f.class < text
+		p.literal = p.literal && f.valid == 0 && f.class <= text
+		p.pointed = p.pointed || f.class >= numeric
+	}
 	return p, nil
 }
 
-// identify makes all of a key's parts its id, unless some are tagged.
-func identify(parts []Part) {
-	if !slices.ContainsFunc(parts, func(part Part) bool { return part.ID }) {
-		for i := range parts {
-			parts[i].ID = true
-		}
-	}
-}
-
-func (p *Plan[K]) add(t reflect.Type, name string, offset uintptr, id bool) error {
-	if class, ok := classOf(t); ok {
-		p.parts = append(p.parts, Part{Name: name, Class: class, ID: id, Type: t, offset: offset, size: t.Size()})
-		return nil
-	}
-	if t.Kind() != reflect.Struct {
-		where := ""
-		if name != "" {
-			where = fmt.Sprintf(": field %s has type %v", name, t)
-		}
-		return fmt.Errorf("type %v cannot be a key%s; use integers, strings, UUIDs, or a struct of them, by value", reflect.TypeFor[K](), where)
-	}
-	if t.NumField() == 2 && t.Field(1).Name == "Valid" && t.Field(1).Type.Kind() == reflect.Bool && t.Field(0).Tag.Get("fanin") == "" {
-		if class, ok := classOf(t.Field(0).Type); ok {
-			p.parts = append(p.parts, Part{
-				Name: name, Class: class, ID: id, Type: t,
-				offset: offset, size: t.Field(0).Type.Size(), valid: offset + t.Field(1).Offset,
-			})
-			return nil
-		}
-	}
-	if name != "" {
-		name += "."
-	}
-	for field := range t.Fields() {
-		tag := field.Tag.Get("fanin")
-		if tag != "" && tag != "id" && tag != "key" {
-			return fmt.Errorf(`key field %s has the tag fanin:%q; the only tag is fanin:"id"`, name+field.Name, tag)
-		}
-		if field.Name == "_" {
+func partsOf(fields, around []*field) (parts []Part) {
+	for _, f := range fields {
+		path := append(slices.Clip(around), f)
+		if f.inner != nil {
+			parts = append(parts, partsOf(f.inner, path)...)
 			continue
 		}
-		before := len(p.parts)
-		if err := p.add(field.Type, name+field.Name, offset+field.Offset, id || tag == "id"); err != nil {
-			return err
-		}
-		if tag == "key" { // a generic wrapper around a user's key, whose id it keeps
-			identify(p.parts[before:])
-		}
+		inList := slices.ContainsFunc(around, func(f *field) bool { return f.class == list })
+		parts = append(parts, Part{Name: f.name, ID: f.id, List: inList, Type: f.t, path: path})
 	}
-	return nil
-}
-
-func classOf(t reflect.Type) (Class, bool) {
-	switch t.Kind() {
-	case reflect.Int, reflect.Int8, reflect.Int16, reflect.Int32, reflect.Int64:
-		return Int, true
-	case reflect.Uint, reflect.Uint8, reflect.Uint16, reflect.Uint32, reflect.Uint64:
-		return Uint, true
-	case reflect.Bool:
-		return Bool, true
-	case reflect.String:
-		return String, true
-	case reflect.Array:
-		return UUID, t.Len() == 16 && t.Elem().Kind() == reflect.Uint8
-	default:
-		return 0, false
-	}
+	return parts
 }
 
 // Parts returns the key's scalars in field order. Callers must not change them.
 func (p *Plan[K]) Parts() []Part { return p.parts }
 
-// Nullable reports whether a part can be NULL.
-func (p *Plan[K]) Nullable() bool {
-	return slices.ContainsFunc(p.parts, func(part Part) bool { return part.valid != 0 })
-}
+// Plain reports that every key is valid and canonical as it stands.
+func (p *Plan[K]) Plain() bool { return p.plain }
+
+// Literal reports that every valid key is canonical as it stands.
+func (p *Plan[K]) Literal() bool { return p.literal }
+
+// HasPointers reports that a key can be edited through a copy of it.
+func (p *Plan[K]) HasPointers() bool { return p.pointed }
 
 // HasArgs reports whether one entity can have several keys.
 func (p *Plan[K]) HasArgs() bool {
 	return slices.ContainsFunc(p.parts, func(part Part) bool { return !part.ID })
 }
 
-func at[T, K any](key *K, offset uintptr) *T {
-	return (*T)(unsafe.Add(unsafe.Pointer(key), offset))
-}
-
-// Int returns a part of class [Int].
-func (p *Plan[K]) Int(key *K, part int) int64 {
-	shift := 64 - 8*p.parts[part].size
-	return int64(p.Uint(key, part)<<shift) >> shift
-}
-
-// Uint returns a part of class [Uint].
-func (p *Plan[K]) Uint(key *K, part int) uint64 {
-	switch offset := p.parts[part].offset; p.parts[part].size {
-	case 1:
-		return uint64(*at[uint8](key, offset))
-	case 2:
-		return uint64(*at[uint16](key, offset))
-	case 4:
-		return uint64(*at[uint32](key, offset))
-	default:
-		return *at[uint64](key, offset)
+// Null reports whether a part is NULL.
+func (p *Plan[K]) Null(key *K, part int) bool {
+	base := unsafe.Pointer(key)
+	for _, f := range p.parts[part].path {
+		if f.class != pointer || f.null(base) {
+			return f.null(base)
+		}
+		base = f.target(base)
 	}
+	return false
 }
 
-// Bool returns a part of class [Bool].
-func (p *Plan[K]) Bool(key *K, part int) bool { return *at[bool](key, p.parts[part].offset) }
-
-// String returns a part of class [String].
-func (p *Plan[K]) String(key *K, part int) string { return *at[string](key, p.parts[part].offset) }
-
-// UUID returns a part of class [UUID].
-func (p *Plan[K]) UUID(key *K, part int) [16]byte { return *at[[16]byte](key, p.parts[part].offset) }
+// Cacheable reports whether a write can name the key's entity. It cannot if a
+// part of the id is NULL.
+func (p *Plan[K]) Cacheable(key K) bool {
+	for i := 0; !p.literal && i < len(p.parts); i++ {
+		if p.parts[i].ID && p.Null(&key, i) {
+			return false
+		}
+	}
+	return true
+}

@@ -1,10 +1,11 @@
 package keys
 
 import (
-	"database/sql/driver"
-	"fmt"
-	"reflect"
+	"encoding/hex"
+	"net/netip"
 	"strconv"
+	"time"
+	"unsafe"
 
 	"github.com/google/uuid"
 )
@@ -13,129 +14,112 @@ import (
 // escaped, and \N for NULL. It does not depend on Go types, so that a deploy that widens an
 // int32, or turns a string into a UUID, still names the same entity.
 
-// AppendID appends the text of the key's id.
-func (p *Plan[K]) AppendID(text []byte, key *K) []byte { return p.appendParts(text, key, true) }
+// AppendID appends the text of a canonical key's id.
+func (p *Plan[K]) AppendID(out []byte, key *K) []byte {
+	return appendFields(out, p.fields, unsafe.Pointer(key), true, p.spelling)
+}
 
 // AppendArgs appends the text that tells one entity's keys apart: the arguments,
 // and the id's own spelling if it is not the folded one.
-func (p *Plan[K]) AppendArgs(text []byte, key *K) []byte {
-	text = p.appendParts(text, key, false)
+func (p *Plan[K]) AppendArgs(out []byte, key *K) []byte {
+	out = appendFields(out, p.fields, unsafe.Pointer(key), false, Exact)
 	if p.Fold(*key) != *key {
 		p.respell(*key, func(own string) string {
-			text = appendEscaped(append(text, ','), own)
+			out = appendEscaped(append(out, ','), own)
 			return own
 		})
 	}
-	return text
+	return out
 }
 
-func (p *Plan[K]) appendParts(text []byte, key *K, id bool) []byte {
+func appendFields(out []byte, fields []*field, base unsafe.Pointer, id bool, spelling Spelling) []byte {
 	first := true
-	for i := range p.parts {
-		if p.parts[i].ID != id {
+	for _, f := range fields {
+		if f.id != id {
 			continue
 		}
 		if !first {
-			text = append(text, ',')
+			out = append(out, ',')
 		}
 		first = false
-		if p.Null(key, i) {
-			text = append(text, `\N`...)
-			continue
-		}
-		switch p.parts[i].Class {
-		case Int:
-			text = strconv.AppendInt(text, p.Int(key, i), 10)
-		case Uint:
-			text = strconv.AppendUint(text, p.Uint(key, i), 10)
-		case Bool:
-			text = strconv.AppendBool(text, p.Bool(key, i))
-		case String:
-			if id {
-				text = appendEscaped(text, p.spelling.fold(p.String(key, i)))
-			} else {
-				text = appendEscaped(text, p.String(key, i))
-			}
-		case UUID:
-			text = append(text, uuid.UUID(p.UUID(key, i)).String()...)
-		}
+		out = f.appendText(out, base, spelling)
 	}
-	return text
+	return out
 }
 
-func appendEscaped(text []byte, s string) []byte {
+func (f *field) appendText(out []byte, base unsafe.Pointer, spelling Spelling) []byte {
+	switch {
+	case f.class == pointer && f.null(base): // a fetch can tell which of several pointers is nil
+		return strconv.AppendInt(append(out, '\\'), int64(f.depth), 10)
+	case f.null(base):
+		return append(out, `\N`...)
+	}
+	switch f.class {
+	case text:
+		return appendEscaped(out, spelling.fold(*at[string](base, f.offset)))
+	case pointer:
+		return appendFields(out, f.inner, f.target(base), f.id, spelling)
+	case list:
+		out = append(out, `\[`...)
+		for i := range f.length(base) {
+			out = append(appendFields(out, f.inner, f.element(base, i), f.id, spelling), ',')
+		}
+		return append(out, `\]`...)
+	case address:
+		return appendEscaped(out, at[netip.Addr](base, f.offset).String())
+	default:
+		return f.appendScalar(out, base)
+	}
+}
+
+// appendScalar appends a value as both a key's text and, but for times, an SQL array have it.
+func (f *field) appendScalar(out []byte, base unsafe.Pointer) []byte {
+	switch sign := f.infinite(base); {
+	case f.nan != 0 && *at[bool](base, f.nan):
+		return append(out, "nan"...)
+	case sign < 0:
+		return append(out, "-infinity"...)
+	case sign > 0:
+		return append(out, "infinity"...)
+	}
+	switch f.class {
+	case signed, clock:
+		return strconv.AppendInt(out, f.int(base), 10)
+	case unsigned:
+		return strconv.AppendUint(out, f.uint(base), 10)
+	case boolean:
+		return strconv.AppendBool(out, *at[bool](base, f.offset))
+	case uuidArray:
+		return append(out, at[uuid.UUID](base, f.offset).String()...)
+	case byteArray, byteSlice:
+		return hex.AppendEncode(append(out, `\\x`...), f.bytes(base))
+	case float:
+		return strconv.AppendFloat(out, f.float(base), 'g', -1, 8*int(f.size))
+	case numeric:
+		return at[decimal](base, f.offset).appendTo(out)
+	case network:
+		return append(out, at[netip.Prefix](base, f.offset).String()...)
+	case interval:
+		v := at[struct {
+			microseconds int64
+			days, months int32
+			valid        bool
+		}](base, f.offset)
+		for _, n := range [...]int64{v.microseconds, int64(v.days), int64(v.months)} {
+			out = append(strconv.AppendInt(out, n, 10), ',')
+		}
+		return strconv.AppendBool(out, v.valid)
+	default:
+		return at[time.Time](base, f.offset).AppendFormat(out, timeLayout)
+	}
+}
+
+func appendEscaped(out []byte, s string) []byte {
 	for i := range len(s) {
 		if s[i] == ',' || s[i] == '\\' {
-			text = append(text, '\\')
+			out = append(out, '\\')
 		}
-		text = append(text, s[i])
+		out = append(out, s[i])
 	}
-	return text
-}
-
-// ID describes a kind's id, whatever key type carries it.
-type ID struct {
-	Types    []reflect.Type
-	Spelling Spelling
-	classes  []Class
-}
-
-// ID returns the description of the key's id.
-func (p *Plan[K]) ID() ID {
-	id := ID{Spelling: p.spelling}
-	for _, part := range p.parts {
-		if part.ID {
-			id.Types = append(id.Types, part.Type)
-			id.classes = append(id.classes, part.Class)
-		}
-	}
-	return id
-}
-
-// Parse returns the text of the id whose parts a database wrote as text.
-func (id ID) Parse(parts []string) (string, error) {
-	if len(parts) != len(id.classes) {
-		return "", fmt.Errorf("it has %d parts, and the kind's id has %d", len(parts), len(id.classes))
-	}
-	var text []byte
-	for i, part := range parts {
-		if id.translated(i) {
-			return "", fmt.Errorf("part %d is a %v, whose Value method may give the database other text than the key's", i+1, id.Types[i])
-		}
-		canonical, err := id.parsePart(id.classes[i], part)
-		if err != nil {
-			return "", fmt.Errorf("part %d is not a valid %v", i+1, id.Types[i])
-		}
-		if i > 0 {
-			text = append(text, ',')
-		}
-		text = appendEscaped(text, canonical)
-	}
-	return string(text), nil
-}
-
-// translated reports a part whose type has its own idea of its SQL value. The
-// Value methods of UUIDs and nullable wrappers give what they hold.
-func (id ID) translated(part int) bool {
-	t := id.Types[part]
-	return id.classes[part] != UUID && t.Kind() != reflect.Struct && reflect.PointerTo(t).Implements(reflect.TypeFor[driver.Valuer]())
-}
-
-func (id ID) parsePart(class Class, part string) (string, error) {
-	switch class {
-	case Int:
-		n, err := strconv.ParseInt(part, 10, 64)
-		return strconv.FormatInt(n, 10), err
-	case Uint:
-		n, err := strconv.ParseUint(part, 10, 64)
-		return strconv.FormatUint(n, 10), err
-	case Bool:
-		b, err := strconv.ParseBool(part)
-		return strconv.FormatBool(b), err
-	case UUID:
-		return UUIDText.apply(part)
-	default:
-		canonical, err := id.Spelling.apply(part)
-		return id.Spelling.fold(canonical), err
-	}
+	return out
 }

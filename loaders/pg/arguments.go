@@ -25,14 +25,14 @@ func holdsKeys[K comparable](a arrays[K], batch []K, arg any) bool {
 	}
 	parts := map[string]bool{}
 	for i := range batch {
-		for part := range a.valuer {
-			parts[string(a.appendPlain(nil, &batch[i], part))] = true
+		for _, value := range a.plan.Scalars(&batch[i]) {
+			parts[spell(value)], parts[spellPlain(value)] = true, true
 		}
 		parts[spell(batch[i])] = true
 	}
 	list := reflect.ValueOf(arg)
 	for _, element := range list.Seq2() {
-		if text := spell(element.Interface()); !parts[text] && !parts[string(appendQuoted(nil, text))] {
+		if !parts[spell(element.Interface())] {
 			return false
 		}
 	}
@@ -44,6 +44,10 @@ func spell(value any) string {
 	if valuer, ok := value.(driver.Valuer); ok && reflect.TypeOf(value).Kind() != reflect.Pointer {
 		value, _ = valuer.Value() // one that fails is no key
 	}
+	return spellPlain(value)
+}
+
+func spellPlain(value any) string {
 	switch v := reflect.Indirect(reflect.ValueOf(value)); {
 	case !v.IsValid():
 		return "NULL"
@@ -53,6 +57,8 @@ func spell(value any) string {
 		return v.String()
 	case v.Kind() == reflect.Array && v.CanConvert(reflect.TypeFor[uuid.UUID]()):
 		return fmt.Sprint(v.Convert(reflect.TypeFor[uuid.UUID]()))
+	case v.CanUint():
+		return fmt.Sprint(v.Uint())
 	default:
 		return fmt.Sprint(v)
 	}
