@@ -35,6 +35,8 @@ func TestEveryMode(t *testing.T) {
 		{"two rows fail their key", twoRowsFailTheirKey},
 		{"lists keep their order", listsKeepTheirOrder},
 		{"each parent has its own limit", eachParentHasItsOwnLimit},
+		{"pages agree with a sorted slice", pagesAgreeWithASortedSlice},
+		{"a query for one key serves a batch", aQueryForOneKeyServesABatch},
 		{"every key type finds its row", everyKeyTypeFindsItsRow},
 		{"any text is a key", anyTextIsAKey},
 		{"every spelling finds the row", everySpellingFindsTheRow},
