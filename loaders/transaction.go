@@ -12,7 +12,7 @@ import (
 )
 
 // Transaction holds invalidations until a database transaction commits. It is
-// for adapters; with pgx, use package pg.
+// for adapters; see packages pg and sqldb.
 type Transaction struct {
 	outer      context.Context
 	parent     *Transaction // the one that encloses it, if any

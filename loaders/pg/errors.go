@@ -16,10 +16,6 @@ import (
 	"github.com/fanin-go/fanin/loaders"
 )
 
-// ErrNotInvalidated means that a transaction committed, but its invalidations
-// did not reach the store. The group keeps retrying them. Do not repeat the write.
-var ErrNotInvalidated = errors.New("pg: the transaction committed, but its invalidations failed")
-
 var errValuer = errors.New("the key's Value method failed")
 
 // blamesValue reports an error that one key can cause.

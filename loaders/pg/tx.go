@@ -3,15 +3,19 @@ package pg
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/fanin-go/fanin/internal/commit"
 	"github.com/fanin-go/fanin/loaders"
 )
+
+// ErrNotInvalidated means that a transaction committed, but its invalidations
+// did not reach the store. The group keeps retrying them. Do not repeat the write.
+var ErrNotInvalidated = commit.ErrNotInvalidated
 
 // rollbackTimeout bounds a rollback's wait for a load, and then its statement.
 const rollbackTimeout = 5 * time.Second
@@ -104,7 +108,13 @@ func (t *attachedTx) Commit(ctx context.Context) error {
 	err := t.session.do(ctx, func(ctx context.Context) error {
 		sent = true
 		t.session.ended.Store(!t.savepoint)
-		return outlast(ctx, t.Tx.Commit)
+		running, cancel := commit.Outlast(ctx)
+		defer cancel()
+		err := t.Tx.Commit(running)
+		if err != nil && running.Err() != nil && !errors.Is(err, ctx.Err()) {
+			return errors.Join(err, ctx.Err())
+		}
+		return err
 	})
 	switch {
 	case !sent:
@@ -115,14 +125,7 @@ func (t *attachedTx) Commit(ctx context.Context) error {
 		return err
 	}
 	// The write may be in, so the caller's cancellation must not stop this.
-	failure := t.invalidate(context.WithoutCancel(ctx), err)
-	if err == nil && failure != nil {
-		return fmt.Errorf("%w: %w", ErrNotInvalidated, failure)
-	}
-	if failure != nil {
-		return errors.Join(err, failure)
-	}
-	return err
+	return commit.Outcome(err, t.invalidate(context.WithoutCancel(ctx), err))
 }
 
 // invalidate follows a commit, or a failure that leaves the outcome unknown.
@@ -130,7 +133,7 @@ func (t *attachedTx) invalidate(ctx context.Context, failure error) error {
 	if failure == nil || t.savepoint {
 		return t.held.Commit(ctx)
 	}
-	return t.held.CommitInDoubt(ctx, writers(t.db))
+	return t.held.CommitInDoubt(ctx, commit.Writers(t.db.QueryRow))
 }
 
 func (t *attachedTx) Rollback(ctx context.Context) error {
