@@ -24,6 +24,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		"cache/redisstore": slices.Concat(above, []string{module + "loaders", "/pgx/", "gqlgen"}),
 		"loaders":          slices.Concat(adapters, above),
 		"loaders/pg":       slices.Concat(above, []string{"go-redis", "gqlgen"}),
+		"loaders/sqldb":    slices.Concat(adapters, above),
 		"loaders/outbox":   slices.Concat(above, []string{"go-redis", "gqlgen"}),
 		"middleware":       slices.Concat(adapters, above),
 		"graph":            {module + "middleware", module + "example-server", "/pgx/", "go-redis", "prometheus", "opentelemetry"},

@@ -1,0 +1,99 @@
+package stacks
+
+import (
+	"context"
+	"database/sql"
+	"testing"
+	"time"
+
+	"gorm.io/driver/postgres"
+	"gorm.io/gorm"
+	"gorm.io/gorm/logger"
+
+	"github.com/fanin-go/fanin/loaders"
+	"github.com/fanin-go/fanin/loaders/loadertest"
+	"github.com/fanin-go/fanin/loaders/sqldb"
+)
+
+type Post struct {
+	ID        int64
+	UserID    int64
+	Title     string
+	CreatedAt time.Time
+}
+
+// blog is a program on GORM, written as docs/stacks.md says.
+type blog struct {
+	orm   *gorm.DB
+	db    *sql.DB
+	users *userLoader
+	posts *loaders.Loader[int64, []*Post]
+}
+
+func (b *blog) on(ctx context.Context, conn sqldb.Conn) *gorm.DB {
+	session := b.orm.WithContext(ctx)
+	session.Statement.ConnPool = conn
+	return session
+}
+
+func newBlog(t *testing.T, f *fixture, config gorm.Config) *blog {
+	config.Logger = logger.Discard
+	b := &blog{orm: must(gorm.Open(postgres.Open(f.url), &config))}
+	b.db = must(b.orm.DB())
+	t.Cleanup(func() { b.db.Close() })
+	b.users = loaders.New(f.group, "user", sqldb.One(b.db, func(ctx context.Context, conn sqldb.Conn, ids []int64) ([]*User, error) {
+		return gorm.G[*User](b.on(ctx, conn)).Where("id in ?", ids).Find(ctx)
+	}, userID), cached, loaders.Watch("users", "id"))
+	b.posts = loaders.New(f.group, "posts", sqldb.Many(b.db, func(ctx context.Context, conn sqldb.Conn, ids []int64) ([]*Post, error) {
+		return gorm.G[*Post](b.on(ctx, conn)).Where("user_id in ?", ids).Order("id").Find(ctx)
+	}, func(p *Post) int64 { return p.UserID }), cached, loaders.Watch("posts", "user_id"))
+	return b
+}
+
+func TestGORMSources(t *testing.T) {
+	f := newFixture(t, "pgx")
+	b, ctx := newBlog(t, f, gorm.Config{}), request(t)
+	loadertest.ExactBatches(t, f.group, 2, func() {
+		users, errs := b.users.LoadMany(ctx, []int64{2, 9, 1 << 40, 1})
+		equal(t, users, []*User{{2, "Bob"}, nil, nil, {1, "Ada"}})
+		wantErr(t, errs[1], loaders.ErrNotFound)
+		wantErr(t, errs[2], loaders.ErrBadKey)
+		posts, errs := b.posts.LoadMany(ctx, []int64{1, 2})
+		equal(t, errs, nil)
+		equal(t, []string{posts[0][0].Title, posts[0][1].Title}, []string{"first", "second"})
+		equal(t, posts[1], []*Post{})
+	})
+}
+
+func TestGORMTransactions(t *testing.T) {
+	for _, prepared := range []bool{false, true} {
+		f := newFixture(t, "pgx")
+		b := newBlog(t, f, gorm.Config{PrepareStmt: prepared})
+		wantName(request(t), t, b.users, 1, "Ada")
+		for _, outcome := range []error{errFailed, nil} {
+			wantErr(t, sqldb.InTx(request(t), b.db, func(ctx context.Context, tx *sql.Tx) error {
+				orm := b.on(ctx, tx)
+				wantErr(t, orm.Save(&User{1, "Eve"}).Error, nil)
+				wantErr(t, orm.Create(&Post{ID: 3, UserID: 2, Title: "third"}).Error, nil)
+				wantErr(t, orm.Transaction(func(orm *gorm.DB) error {
+					wantErr(t, orm.Save(&User{1, "Fay"}).Error, nil)
+					wantName(ctx, t, b.users, 1, "Fay")
+					return errFailed
+				}), errFailed)
+				wantErr(t, b.users.Invalidate(ctx, 1), nil)
+				wantName(ctx, t, b.users, 1, "Eve")
+				equal(t, must(b.posts.Load(ctx, 2))[0].Title, "third")
+
+				// A map takes its types from the columns.
+				var inside, outside map[string]any
+				wantErr(t, orm.Table("posts").Take(&inside, "id = 1").Error, nil)
+				wantErr(t, b.orm.Table("posts").Take(&outside, "id = 1").Error, nil)
+				equal(t, inside, outside)
+
+				f.wantCached(t, b.users, 1, "Ada")
+				return outcome
+			}), outcome)
+		}
+		wantName(request(t), t, b.users, 1, "Eve")
+	}
+}
