@@ -35,6 +35,9 @@ const anyPartition = "00000000000000000000000000000000"
 
 func (r *reader[K, Row]) inspect(ctx context.Context, request coverage.Request) (reading coverage.Reading, err error) {
 	in := r.inspection
+	if r.db == nil { // in a test that swaps the source
+		return reading, nil
+	}
 	if in.sql == "" {
 		if request.Faults {
 			reading.Faults = r.rehearse(ctx, request)
@@ -79,7 +82,7 @@ func (r *reader[K, Row]) idPart(part int) []coverage.Part {
 
 // rehearse calls a query function with no keys, so that it shows its statements.
 // It has no request to serve, so its own errors and panics say nothing.
-func (r *reader[K, Row]) rehearse(ctx context.Context, request coverage.Request) (faults []error) {
+func (r *reader[K, Row]) rehearse(ctx context.Context, request coverage.Request) []error {
 	if err := r.db.Ping(ctx); err != nil {
 		return []error{fmt.Errorf("pg: %w", err)}
 	}
@@ -122,7 +125,7 @@ func (c *lentConn[K, Row]) saw(ctx context.Context, l loan, sql string, args []a
 }
 
 // partsIn returns what an argument of a query function holds, by its value. In a
-// rehearsal it may hold anything, unless it is a list with something in it.
+// rehearsal, an empty list may be any part of the id, and a scalar the partition.
 func (c *lentConn[K, Row]) partsIn(arg any) (parts []coverage.Part) {
 	var texts []string
 	if isList(arg) {
@@ -131,15 +134,21 @@ func (c *lentConn[K, Row]) partsIn(arg any) (parts []coverage.Part) {
 		}
 	} else {
 		texts = []string{spell(arg)}
-		if rehearsal := len(c.keys) == 0; texts[0] == c.partition || rehearsal {
-			parts = append(parts, coverage.Partition)
-		}
-		if texts[0] != c.partition && strings.HasSuffix(c.partition, texts[0]) || len(c.keys) == 0 {
-			parts = append(parts, coverage.Suffix)
+		switch {
+		case len(c.keys) == 0:
+			parts = []coverage.Part{coverage.Partition, coverage.Suffix}
+		case texts[0] == "":
+		case texts[0] == c.partition:
+			parts = []coverage.Part{coverage.Partition}
+		case strings.HasSuffix(c.partition, texts[0]):
+			parts = []coverage.Part{coverage.Suffix}
 		}
 	}
 	a := newArrays(c.source.plan)
-	for part := range c.source.plan.Parts() {
+	for part, p := range c.source.plan.Parts() {
+		if !p.ID {
+			continue
+		}
 		own := map[string]bool{}
 		for i := range c.keys {
 			own[string(a.appendPlain(nil, &c.keys[i], part))] = true
