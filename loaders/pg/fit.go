@@ -10,8 +10,6 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
-
-	"github.com/fanin-go/fanin/internal/keys"
 )
 
 // typesSQL gives each type's name and category, and that of its elements, with "u" for uuid.
@@ -20,9 +18,9 @@ const typesSQL = `select pg_catalog.json_agg(pg_catalog.json_build_object('Name'
 from pg_catalog.json_array_elements_text($1) with ordinality a(id, i)
 join pg_catalog.pg_type t on t.oid = id::oid left join pg_catalog.pg_type e on e.oid = t.typelem`
 
-// misfits has the categories that cannot read a class's text: booleans, dates, enums,
+// misfits has the categories that cannot read a type's text: booleans, dates, enums,
 // numbers and UUIDs.
-var misfits = map[keys.Class]string{keys.Int: "BDEu", keys.Uint: "BDEu", keys.Bool: "DNu", keys.UUID: "BDEN"}
+var misfits = map[string]string{"int8": "BDEu", "bool": "DNu", "uuid": "BDEN", "bytea": "BDEN"}
 
 // parametersFit compares a statement's parameters with the key.
 func (r *reader[K, Row]) parametersFit(ctx context.Context, conn *pgconn.PgConn, oids []uint32) (faults []error) {
@@ -42,12 +40,11 @@ func (r *reader[K, Row]) parametersFit(ctx context.Context, conn *pgconn.PgConn,
 	if err != nil {
 		return []error{err}
 	}
-	valuer := newArrays(r.plan).valuer
 	for i, part := range parts {
 		switch t, what := types[i], strings.TrimSuffix("the key's "+part.Name, "'s "); {
 		case t.Category != "A":
 			faults = append(faults, fmt.Errorf("parameter $%d has type %s, and gets an array with %s of each load; write = any($%[1]d), or unnest it", i+1, t.Name, what))
-		case t.Element != "" && !valuer[i] && strings.Contains(misfits[part.Class], t.Element):
+		case t.Element != "" && strings.Contains(misfits[part.SQLType()], t.Element):
 			faults = append(faults, fmt.Errorf("parameter $%d has type %s, and %s has type %v; use the column's type, and number the parameters in the order of the key's fields", i+1, t.Name, what, part.Type))
 		}
 	}

@@ -144,23 +144,24 @@ func (c *lentConn[K, Row]) partsIn(arg any) (parts []coverage.Part) {
 			parts = []coverage.Part{coverage.Suffix}
 		}
 	}
-	a := newArrays(c.source.plan)
-	for part, p := range c.source.plan.Parts() {
-		if !p.ID {
-			continue
-		}
-		own := map[string]bool{}
-		for i := range c.keys {
-			own[string(a.appendPlain(nil, &c.keys[i], part))] = true
-			if len(c.source.plan.Parts()) == 1 {
-				own[spell(c.keys[i])] = true
-			} else if a.valuer[part] {
-				value, _ := a.value(&c.keys[i], part) // one that fails is no argument
-				own[spell(value)] = true
+	plan, own := c.source.plan, map[int]map[string]bool{}
+	for part := range plan.Parts() {
+		own[part] = map[string]bool{}
+	}
+	for i := range c.keys {
+		values := plan.Scalars(&c.keys[i])
+		for part, p := range plan.Parts() {
+			if !p.List && !plan.Null(&c.keys[i], part) {
+				own[part][spell(values[0])], own[part][spellPlain(values[0])] = true, true
+				values = values[1:]
 			}
 		}
-		foreign := func(text string) bool { return !own[text] && !own[string(appendQuoted(nil, text))] }
-		if (len(texts) == 0) == (len(c.keys) == 0) && !slices.ContainsFunc(texts, foreign) {
+		if len(own) == 1 {
+			own[0][spell(c.keys[i])] = true // a nullable wrapper
+		}
+	}
+	for part := range plan.Parts() {
+		if (len(texts) == 0) == (len(c.keys) == 0) && !slices.ContainsFunc(texts, func(text string) bool { return !own[part][text] }) {
 			parts = append(parts, c.source.idPart(part)...)
 		}
 	}
