@@ -31,12 +31,16 @@ type Paging struct {
 func Pages[K comparable, Row any](db *pgxpool.Pool, sql string, paging Paging, options ...Option) loaders.Source[PageKey[K], *Page[Row]] {
 	p := &pager[K, Row]{reader: newReader[PageKey[K], pageRow[Row]](db, options), orders: map[string]*order{}}
 	p.invalid = cmp.Or(p.invalid, p.declare(sql, paging, options))
-	return sourceOf(p.reader, p.pages)
+	source := sourceOf(p.reader, p.pages)
+	source.Inspect = p.whole.inspect
+	return source
 }
 
 // pager is a source of pages.
 type pager[K comparable, Row any] struct {
 	*reader[PageKey[K], pageRow[Row]]
+	// whole stands for all the statements in checks: it has their tables and columns.
+	whole                *reader[K, Row]
 	query                keyQuery[K]
 	orders               map[string]*order
 	defaultSize, maxSize int
@@ -61,16 +65,17 @@ func (p *pager[K, Row]) declare(sql string, paging Paging, options []Option) (er
 	if len(lists) == 0 {
 		return errors.New(`pg: Pages needs an order; set Paging.OrderBy, such as "created_at desc, id desc"`)
 	}
-	for name, list := range lists {
-		if p.orders[name], err = parseOrder(list); err != nil {
+	var columns sortColumns
+	for _, name := range slices.Sorted(maps.Keys(lists)) {
+		if p.orders[name], err = parseOrder(lists[name]); err != nil {
 			return err
 		}
+		columns = append(columns, p.orders[name].columns...)
 	}
-	// The rows and the tables are those of the whole list.
-	whole := newLateral[K, Row](p.db, sql, "fanin_rows", options)
-	p.fingerprint = fmt.Sprintf("%s %q %d %d", whole.fingerprint, lists, p.defaultSize, p.maxSize)
-	p.scans, p.read, p.inspection.sql = true, p.readShapes, whole.inspection.sql
-	return whole.invalid
+	p.whole = newStatement[K, Row](p.db, p.query.join("fanin_rows.*", p.query.query, "fanin_rows")+"\norder by "+columns.String(), true, options)
+	p.fingerprint = fmt.Sprintf("%s %q %d %d", p.whole.fingerprint, lists, p.defaultSize, p.maxSize)
+	p.scans, p.read = true, p.readShapes
+	return p.whole.invalid
 }
 
 // pageRequest is a key that has been checked.

@@ -17,6 +17,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/fanin-go/fanin/loaders"
+	"github.com/fanin-go/fanin/loaders/outbox"
 	"github.com/fanin-go/fanin/loaders/pg"
 )
 
@@ -334,4 +335,18 @@ func TestWrongPagingIsRefusedAtDeclaration(t *testing.T) {
 	} {
 		mentions(t, source.Check(loaders.Options{}), want)
 	}
+}
+
+func TestCheckSeesAConnectionsSortsAndTables(t *testing.T) {
+	d := newDatabase(t)
+	const query = "select id, author_id from posts where author_id = $1"
+	check := func(sql, order string) error {
+		group := newGroup(t, loaders.Config{})
+		loaders.New(group, "posts", pg.Pages[int64, post](d.pool, sql, pg.Paging{OrderBy: "id", Sorts: map[string]string{"OTHER": order}}), cached, loaders.Watch("posts", "author_id"))
+		wantErr(t, outbox.Start(t.Context(), d.owner, group, outbox.Config{}), nil)
+		return group.Check(t.Context())
+	}
+	wantErr(t, check(query, "id desc"), nil)
+	mentions(t, check(query, "title, id"), "title")
+	mentions(t, check(query+" and id in (select id from users)", "id desc"), "users")
 }
