@@ -80,7 +80,7 @@ type instance struct {
 	reads   atomic.Int64 // the loaders' SQL statements
 }
 
-var loaderSQL = regexp.MustCompile(`from fanin_example\.(orgs|users|posts|comments|notes)\b`)
+var loaderSQL = regexp.MustCompile(`from fanin_example\.(orgs|users|posts|comments|notes|post_tags)\b`)
 
 func (in *instance) TraceQueryStart(ctx context.Context, _ *pgx.Conn, query pgx.TraceQueryStartData) context.Context {
 	if loaderSQL.MatchString(query.SQL) {

@@ -82,9 +82,8 @@ func TestARollOutUnderLoadGivesNoWrongAnswer(t *testing.T) {
 func TestShadowValidationCatchesAWriteThatNobodyInvalidated(t *testing.T) {
 	d := deploy(t)
 	in, setPolicy := d.startWithPolicy(ramps(100, 0))
-	d.untriggered("users")
 	in.name(71)
-	d.exec(`update fanin_example.users set name = 'unannounced' where id = 71`)
+	d.unannounced(`update fanin_example.users set name = 'unannounced' where id = 71`)
 	wantIn(t, in.name(71), "User 71")
 
 	setPolicy(ramps(100, 100))

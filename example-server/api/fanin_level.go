@@ -6,10 +6,12 @@ package api
 
 import (
 	"context"
+	"strconv"
 
 	"github.com/99designs/gqlgen/graphql"
 	"github.com/fanin-go/fanin/example-server/data"
 	faninlevel "github.com/fanin-go/fanin/graph/level"
+	"github.com/fanin-go/fanin/loaders/pg"
 	"github.com/vektah/gqlparser/v2/ast"
 )
 
@@ -19,20 +21,24 @@ func NewLevelSchema(cfg Config) graphql.ExecutableSchema {
 	inner := NewExecutableSchema(cfg).(*executableSchema)
 	return faninlevel.New(inner, faninlevel.Table[*executionContext]{
 		Stamp: faninlevel.Stamp{
-			Gqlgen: "v0.17.98", Schema: "fe8ec084161e551738386196", Sources: sources,
-			Bindings: "209f1707197f3ad9e9e60a52", Config: cfg,
+			Gqlgen: "v0.17.98", Schema: "87b9fe1a6dcad1eb525ad4ae", Sources: sources,
+			Bindings: "6f2a92c0c12d3a998d228e1e", Config: cfg,
 		},
 		Types: []faninlevel.Type[*executionContext]{
 			fanin_type_Comment(),
+			fanin_type_MemberConnection(),
+			fanin_type_MemberEdge(),
 			fanin_type_Mutation(),
 			fanin_type_Note(),
 			fanin_type_Org(),
+			fanin_type_PageInfo(),
 			fanin_type_Post(),
 			fanin_type_Query(),
+			fanin_type_Tag(),
 			fanin_type_User(),
 		},
-		Query: 5, Mutation: 1,
-		Eventful:    []string{"Query"},
+		Query: 8, Mutation: 3,
+		Eventful:    []string{"MemberConnection", "Query"},
 		WorkerLimit: 0, OmitPanicHandler: false,
 		Context: func(op *graphql.OperationContext) *executionContext { return newExecutionContext(op, inner, nil) },
 	})
@@ -85,6 +91,97 @@ func fanin_type_Comment() faninlevel.Type[*executionContext] {
 	}}
 }
 
+func fanin_type_MemberConnection() faninlevel.Type[*executionContext] {
+	return faninlevel.Type[*executionContext]{Name: "MemberConnection", Implementors: memberConnectionImplementors, Fields: []faninlevel.AnyField[*executionContext]{
+		faninlevel.Field[*executionContext, *pg.Connection[data.User], []pg.Edge[data.User]]{
+			Name: "edges", Is: faninlevel.NonNull | faninlevel.Composite,
+			Context: func(ctx context.Context, ec *executionContext, field graphql.CollectedField) (*graphql.FieldContext, error) {
+				return ec.fieldContext_MemberConnection_edges(ctx, field)
+			},
+			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *pg.Connection[data.User]) graphql.Marshaler {
+				return ec._MemberConnection_edges(ctx, field, obj)
+			},
+			Shape: fanin_shape_NMemberEdge2ᚕgithubᚗcomᚋfaninᚑgoᚋfaninᚋloadersᚋpgᚐEdgeᚄ(),
+			Get: func(ctx context.Context, ec *executionContext, obj *pg.Connection[data.User]) (any, error) {
+				return obj.Edges, nil
+			},
+		},
+		faninlevel.Field[*executionContext, *pg.Connection[data.User], []*data.User]{
+			Name: "nodes", Is: faninlevel.NonNull | faninlevel.Method | faninlevel.Composite,
+			Context: func(ctx context.Context, ec *executionContext, field graphql.CollectedField) (*graphql.FieldContext, error) {
+				return ec.fieldContext_MemberConnection_nodes(ctx, field)
+			},
+			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *pg.Connection[data.User]) graphql.Marshaler {
+				return ec._MemberConnection_nodes(ctx, field, obj)
+			},
+			Shape: fanin_shape_NUser2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐUserᚄ(),
+			Get: func(ctx context.Context, ec *executionContext, obj *pg.Connection[data.User]) (any, error) {
+				return obj.Nodes(), nil
+			},
+		},
+		faninlevel.Field[*executionContext, *pg.Connection[data.User], pg.PageInfo]{
+			Name: "pageInfo", Is: faninlevel.NonNull | faninlevel.Composite,
+			Context: func(ctx context.Context, ec *executionContext, field graphql.CollectedField) (*graphql.FieldContext, error) {
+				return ec.fieldContext_MemberConnection_pageInfo(ctx, field)
+			},
+			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *pg.Connection[data.User]) graphql.Marshaler {
+				return ec._MemberConnection_pageInfo(ctx, field, obj)
+			},
+			Shape: fanin_shape_NPageInfo2githubᚗcomᚋfaninᚑgoᚋfaninᚋloadersᚋpgᚐPageInfo(),
+			Get: func(ctx context.Context, ec *executionContext, obj *pg.Connection[data.User]) (any, error) {
+				return obj.PageInfo, nil
+			},
+		},
+		faninlevel.Field[*executionContext, *pg.Connection[data.User], int]{
+			Name: "totalCount", Is: faninlevel.NonNull | faninlevel.Concurrent | faninlevel.Method,
+			Context: func(ctx context.Context, ec *executionContext, field graphql.CollectedField) (*graphql.FieldContext, error) {
+				return ec.fieldContext_MemberConnection_totalCount(ctx, field)
+			},
+			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *pg.Connection[data.User]) graphql.Marshaler {
+				return ec._MemberConnection_totalCount(ctx, field, obj)
+			},
+			Shape: fanin_shape_NInt2int(),
+			Get: func(ctx context.Context, ec *executionContext, obj *pg.Connection[data.User]) (any, error) {
+				return obj.TotalCount(ctx)
+			},
+		},
+	}}
+}
+
+func fanin_type_MemberEdge() faninlevel.Type[*executionContext] {
+	return faninlevel.Type[*executionContext]{Name: "MemberEdge", Implementors: memberEdgeImplementors, Fields: []faninlevel.AnyField[*executionContext]{
+		faninlevel.Field[*executionContext, *pg.Edge[data.User], *data.User]{
+			Name: "node", Is: faninlevel.NonNull | faninlevel.Composite,
+			Context: func(ctx context.Context, ec *executionContext, field graphql.CollectedField) (*graphql.FieldContext, error) {
+				return ec.fieldContext_MemberEdge_node(ctx, field)
+			},
+			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *pg.Edge[data.User]) graphql.Marshaler {
+				return ec._MemberEdge_node(ctx, field, obj)
+			},
+			Shape: fanin_shape_NUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐUser(),
+			Get: func(ctx context.Context, ec *executionContext, obj *pg.Edge[data.User]) (any, error) {
+				return obj.Node, nil
+			},
+		},
+		faninlevel.Field[*executionContext, *pg.Edge[data.User], string]{
+			Name: "cursor", Is: faninlevel.NonNull,
+			Context: func(ctx context.Context, ec *executionContext, field graphql.CollectedField) (*graphql.FieldContext, error) {
+				return ec.fieldContext_MemberEdge_cursor(ctx, field)
+			},
+			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *pg.Edge[data.User]) graphql.Marshaler {
+				return ec._MemberEdge_cursor(ctx, field, obj)
+			},
+			Shape: fanin_shape_NString2string(),
+			Get: func(ctx context.Context, ec *executionContext, obj *pg.Edge[data.User]) (any, error) {
+				return obj.Cursor, nil
+			},
+			Write: func(text []byte, obj *pg.Edge[data.User]) ([]byte, bool) {
+				return faninlevel.AppendString(text, string(obj.Cursor))
+			},
+		},
+	}}
+}
+
 func fanin_type_Mutation() faninlevel.Type[*executionContext] {
 	return faninlevel.Type[*executionContext]{Name: "Mutation", Implementors: mutationImplementors, Fields: []faninlevel.AnyField[*executionContext]{
 		faninlevel.Field[*executionContext, struct{}, *data.User]{
@@ -113,6 +210,20 @@ func fanin_type_Mutation() faninlevel.Type[*executionContext] {
 			Get: func(ctx context.Context, ec *executionContext, obj struct{}) (any, error) {
 				fc := graphql.GetFieldContext(ctx)
 				return ec.Resolvers.Mutation().AddComment(ctx, fc.Args["postId"].(int64), fc.Args["authorId"].(int64), fc.Args["body"].(string))
+			},
+		},
+		faninlevel.Field[*executionContext, struct{}, *data.Post]{
+			Name: "tagPost", Is: faninlevel.NonNull | faninlevel.Resolver | faninlevel.HasArgs | faninlevel.Composite,
+			Context: func(ctx context.Context, ec *executionContext, field graphql.CollectedField) (*graphql.FieldContext, error) {
+				return ec.fieldContext_Mutation_tagPost(ctx, field)
+			},
+			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj struct{}) graphql.Marshaler {
+				return ec._Mutation_tagPost(ctx, field)
+			},
+			Shape: fanin_shape_NPost2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐPost(),
+			Get: func(ctx context.Context, ec *executionContext, obj struct{}) (any, error) {
+				fc := graphql.GetFieldContext(ctx)
+				return ec.Resolvers.Mutation().TagPost(ctx, fc.Args["postId"].(int64), fc.Args["tagId"].(int64))
 			},
 		},
 	}}
@@ -183,6 +294,95 @@ func fanin_type_Org() faninlevel.Type[*executionContext] {
 				return faninlevel.AppendString(text, string(obj.Name))
 			},
 		},
+		faninlevel.Field[*executionContext, *data.Org, *pg.Connection[data.User]]{
+			Name: "members", Is: faninlevel.NonNull | faninlevel.Concurrent | faninlevel.Resolver | faninlevel.HasArgs | faninlevel.Composite,
+			Context: func(ctx context.Context, ec *executionContext, field graphql.CollectedField) (*graphql.FieldContext, error) {
+				return ec.fieldContext_Org_members(ctx, field)
+			},
+			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *data.Org) graphql.Marshaler {
+				return ec._Org_members(ctx, field, obj)
+			},
+			Shape: fanin_shape_NMemberConnection2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋloadersᚋpgᚐConnection(),
+			Get: func(ctx context.Context, ec *executionContext, obj *data.Org) (any, error) {
+				fc := graphql.GetFieldContext(ctx)
+				return ec.Resolvers.Org().Members(ctx, obj, fc.Args["first"].(*int), fc.Args["after"].(*string), fc.Args["last"].(*int), fc.Args["before"].(*string), fc.Args["sort"].(MemberSort), fc.Args["plan"].(*string))
+			},
+		},
+	}}
+}
+
+func fanin_type_PageInfo() faninlevel.Type[*executionContext] {
+	return faninlevel.Type[*executionContext]{Name: "PageInfo", Implementors: pageInfoImplementors, Fields: []faninlevel.AnyField[*executionContext]{
+		faninlevel.Field[*executionContext, *pg.PageInfo, bool]{
+			Name: "hasPreviousPage", Is: faninlevel.NonNull,
+			Context: func(ctx context.Context, ec *executionContext, field graphql.CollectedField) (*graphql.FieldContext, error) {
+				return ec.fieldContext_PageInfo_hasPreviousPage(ctx, field)
+			},
+			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *pg.PageInfo) graphql.Marshaler {
+				return ec._PageInfo_hasPreviousPage(ctx, field, obj)
+			},
+			Shape: fanin_shape_NBoolean2bool(),
+			Get: func(ctx context.Context, ec *executionContext, obj *pg.PageInfo) (any, error) {
+				return obj.HasPreviousPage, nil
+			},
+			Write: func(text []byte, obj *pg.PageInfo) ([]byte, bool) {
+				return strconv.AppendBool(text, bool(obj.HasPreviousPage)), true
+			},
+		},
+		faninlevel.Field[*executionContext, *pg.PageInfo, bool]{
+			Name: "hasNextPage", Is: faninlevel.NonNull,
+			Context: func(ctx context.Context, ec *executionContext, field graphql.CollectedField) (*graphql.FieldContext, error) {
+				return ec.fieldContext_PageInfo_hasNextPage(ctx, field)
+			},
+			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *pg.PageInfo) graphql.Marshaler {
+				return ec._PageInfo_hasNextPage(ctx, field, obj)
+			},
+			Shape: fanin_shape_NBoolean2bool(),
+			Get: func(ctx context.Context, ec *executionContext, obj *pg.PageInfo) (any, error) {
+				return obj.HasNextPage, nil
+			},
+			Write: func(text []byte, obj *pg.PageInfo) ([]byte, bool) {
+				return strconv.AppendBool(text, bool(obj.HasNextPage)), true
+			},
+		},
+		faninlevel.Field[*executionContext, *pg.PageInfo, *string]{
+			Name: "startCursor", Is: 0,
+			Context: func(ctx context.Context, ec *executionContext, field graphql.CollectedField) (*graphql.FieldContext, error) {
+				return ec.fieldContext_PageInfo_startCursor(ctx, field)
+			},
+			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *pg.PageInfo) graphql.Marshaler {
+				return ec._PageInfo_startCursor(ctx, field, obj)
+			},
+			Shape: fanin_shape_OString2ᚖstring(),
+			Get: func(ctx context.Context, ec *executionContext, obj *pg.PageInfo) (any, error) {
+				return obj.StartCursor, nil
+			},
+			Write: func(text []byte, obj *pg.PageInfo) ([]byte, bool) {
+				if obj.StartCursor == nil {
+					return append(text, `null`...), true
+				}
+				return faninlevel.AppendString(text, string(*obj.StartCursor))
+			},
+		},
+		faninlevel.Field[*executionContext, *pg.PageInfo, *string]{
+			Name: "endCursor", Is: 0,
+			Context: func(ctx context.Context, ec *executionContext, field graphql.CollectedField) (*graphql.FieldContext, error) {
+				return ec.fieldContext_PageInfo_endCursor(ctx, field)
+			},
+			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *pg.PageInfo) graphql.Marshaler {
+				return ec._PageInfo_endCursor(ctx, field, obj)
+			},
+			Shape: fanin_shape_OString2ᚖstring(),
+			Get: func(ctx context.Context, ec *executionContext, obj *pg.PageInfo) (any, error) {
+				return obj.EndCursor, nil
+			},
+			Write: func(text []byte, obj *pg.PageInfo) ([]byte, bool) {
+				if obj.EndCursor == nil {
+					return append(text, `null`...), true
+				}
+				return faninlevel.AppendString(text, string(*obj.EndCursor))
+			},
+		},
 	}}
 }
 
@@ -244,6 +444,32 @@ func fanin_type_Post() faninlevel.Type[*executionContext] {
 				return ec.Resolvers.Post().Comments(ctx, obj, fc.Args["first"].(int))
 			},
 		},
+		faninlevel.Field[*executionContext, *data.Post, int]{
+			Name: "commentCount", Is: faninlevel.NonNull | faninlevel.Concurrent | faninlevel.Resolver,
+			Context: func(ctx context.Context, ec *executionContext, field graphql.CollectedField) (*graphql.FieldContext, error) {
+				return ec.fieldContext_Post_commentCount(ctx, field)
+			},
+			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *data.Post) graphql.Marshaler {
+				return ec._Post_commentCount(ctx, field, obj)
+			},
+			Shape: fanin_shape_NInt2int(),
+			Get: func(ctx context.Context, ec *executionContext, obj *data.Post) (any, error) {
+				return ec.Resolvers.Post().CommentCount(ctx, obj)
+			},
+		},
+		faninlevel.Field[*executionContext, *data.Post, []*data.Tag]{
+			Name: "tags", Is: faninlevel.NonNull | faninlevel.Concurrent | faninlevel.Resolver | faninlevel.Composite,
+			Context: func(ctx context.Context, ec *executionContext, field graphql.CollectedField) (*graphql.FieldContext, error) {
+				return ec.fieldContext_Post_tags(ctx, field)
+			},
+			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *data.Post) graphql.Marshaler {
+				return ec._Post_tags(ctx, field, obj)
+			},
+			Shape: fanin_shape_NTag2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐTagᚄ(),
+			Get: func(ctx context.Context, ec *executionContext, obj *data.Post) (any, error) {
+				return ec.Resolvers.Post().Tags(ctx, obj)
+			},
+		},
 	}}
 }
 
@@ -289,6 +515,40 @@ func fanin_type_Query() faninlevel.Type[*executionContext] {
 			Get: func(ctx context.Context, ec *executionContext, obj struct{}) (any, error) {
 				fc := graphql.GetFieldContext(ctx)
 				return ec.Resolvers.Query().Posts(ctx, fc.Args["after"].(int), fc.Args["first"].(int))
+			},
+		},
+	}}
+}
+
+func fanin_type_Tag() faninlevel.Type[*executionContext] {
+	return faninlevel.Type[*executionContext]{Name: "Tag", Implementors: tagImplementors, Fields: []faninlevel.AnyField[*executionContext]{
+		faninlevel.Field[*executionContext, *data.Tag, int64]{
+			Name: "id", Is: faninlevel.NonNull,
+			Context: func(ctx context.Context, ec *executionContext, field graphql.CollectedField) (*graphql.FieldContext, error) {
+				return ec.fieldContext_Tag_id(ctx, field)
+			},
+			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *data.Tag) graphql.Marshaler {
+				return ec._Tag_id(ctx, field, obj)
+			},
+			Shape: fanin_shape_NID2int64(),
+			Get: func(ctx context.Context, ec *executionContext, obj *data.Tag) (any, error) {
+				return obj.ID, nil
+			},
+		},
+		faninlevel.Field[*executionContext, *data.Tag, string]{
+			Name: "name", Is: faninlevel.NonNull,
+			Context: func(ctx context.Context, ec *executionContext, field graphql.CollectedField) (*graphql.FieldContext, error) {
+				return ec.fieldContext_Tag_name(ctx, field)
+			},
+			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *data.Tag) graphql.Marshaler {
+				return ec._Tag_name(ctx, field, obj)
+			},
+			Shape: fanin_shape_NString2string(),
+			Get: func(ctx context.Context, ec *executionContext, obj *data.Tag) (any, error) {
+				return obj.Name, nil
+			},
+			Write: func(text []byte, obj *data.Tag) ([]byte, bool) {
+				return faninlevel.AppendString(text, string(obj.Name))
 			},
 		},
 	}}
@@ -392,8 +652,41 @@ func fanin_shape_NUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserver�
 		if obj == nil {
 			return -1, nil
 		}
-		return 6, (*data.User)(obj)
+		return 10, (*data.User)(obj)
 	})
+}
+
+func fanin_shape_NMemberEdge2githubᚗcomᚋfaninᚑgoᚋfaninᚋloadersᚋpgᚐEdge() faninlevel.Shape[pg.Edge[data.User]] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v pg.Edge[data.User]) graphql.Marshaler {
+		return ec.marshalNMemberEdge2githubᚗcomᚋfaninᚑgoᚋfaninᚋloadersᚋpgᚐEdge(ctx, sel, v)
+	}
+	return faninlevel.Object(faninMarshal, func(obj pg.Edge[data.User]) (int, any) {
+		return 2, (*pg.Edge[data.User])(&obj)
+	})
+}
+
+func fanin_shape_NMemberEdge2ᚕgithubᚗcomᚋfaninᚑgoᚋfaninᚋloadersᚋpgᚐEdgeᚄ() faninlevel.Shape[[]pg.Edge[data.User]] {
+	return faninlevel.List(fanin_shape_NMemberEdge2githubᚗcomᚋfaninᚑgoᚋfaninᚋloadersᚋpgᚐEdge(), true, true)
+}
+
+func fanin_shape_NUser2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐUserᚄ() faninlevel.Shape[[]*data.User] {
+	return faninlevel.List(fanin_shape_NUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐUser(), true, true)
+}
+
+func fanin_shape_NPageInfo2githubᚗcomᚋfaninᚑgoᚋfaninᚋloadersᚋpgᚐPageInfo() faninlevel.Shape[pg.PageInfo] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v pg.PageInfo) graphql.Marshaler {
+		return ec.marshalNPageInfo2githubᚗcomᚋfaninᚑgoᚋfaninᚋloadersᚋpgᚐPageInfo(ctx, sel, v)
+	}
+	return faninlevel.Object(faninMarshal, func(obj pg.PageInfo) (int, any) {
+		return 6, (*pg.PageInfo)(&obj)
+	})
+}
+
+func fanin_shape_NInt2int() faninlevel.Shape[int] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v int) graphql.Marshaler {
+		return ec.marshalNInt2int(ctx, sel, v)
+	}
+	return faninlevel.Leaf(faninMarshal)
 }
 
 func fanin_shape_NComment2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐComment() faninlevel.Shape[*data.Comment] {
@@ -408,8 +701,62 @@ func fanin_shape_NComment2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserve
 	})
 }
 
+func fanin_shape_NPost2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐPost() faninlevel.Shape[*data.Post] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *data.Post) graphql.Marshaler {
+		return ec.marshalNPost2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐPost(ctx, sel, v)
+	}
+	return faninlevel.Object(faninMarshal, func(obj *data.Post) (int, any) {
+		if obj == nil {
+			return -1, nil
+		}
+		return 7, (*data.Post)(obj)
+	})
+}
+
+func fanin_shape_NMemberConnection2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋloadersᚋpgᚐConnection() faninlevel.Shape[*pg.Connection[data.User]] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *pg.Connection[data.User]) graphql.Marshaler {
+		return ec.marshalNMemberConnection2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋloadersᚋpgᚐConnection(ctx, sel, v)
+	}
+	return faninlevel.Object(faninMarshal, func(obj *pg.Connection[data.User]) (int, any) {
+		if obj == nil {
+			return -1, nil
+		}
+		return 1, (*pg.Connection[data.User])(obj)
+	})
+}
+
+func fanin_shape_NBoolean2bool() faninlevel.Shape[bool] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v bool) graphql.Marshaler {
+		return ec.marshalNBoolean2bool(ctx, sel, v)
+	}
+	return faninlevel.Leaf(faninMarshal)
+}
+
+func fanin_shape_OString2ᚖstring() faninlevel.Shape[*string] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *string) graphql.Marshaler {
+		return ec.marshalOString2ᚖstring(ctx, sel, v)
+	}
+	return faninlevel.Leaf(faninMarshal)
+}
+
 func fanin_shape_NComment2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐCommentᚄ() faninlevel.Shape[[]*data.Comment] {
 	return faninlevel.List(fanin_shape_NComment2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐComment(), true, true)
+}
+
+func fanin_shape_NTag2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐTag() faninlevel.Shape[*data.Tag] {
+	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *data.Tag) graphql.Marshaler {
+		return ec.marshalNTag2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐTag(ctx, sel, v)
+	}
+	return faninlevel.Object(faninMarshal, func(obj *data.Tag) (int, any) {
+		if obj == nil {
+			return -1, nil
+		}
+		return 9, (*data.Tag)(obj)
+	})
+}
+
+func fanin_shape_NTag2ᚕᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐTagᚄ() faninlevel.Shape[[]*data.Tag] {
+	return faninlevel.List(fanin_shape_NTag2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐTag(), true, true)
 }
 
 func fanin_shape_OUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐUser() faninlevel.Shape[*data.User] {
@@ -420,19 +767,7 @@ func fanin_shape_OUser2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserver�
 		if obj == nil {
 			return -1, nil
 		}
-		return 6, (*data.User)(obj)
-	})
-}
-
-func fanin_shape_NPost2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐPost() faninlevel.Shape[*data.Post] {
-	faninMarshal := func(ctx context.Context, ec *executionContext, sel ast.SelectionSet, v *data.Post) graphql.Marshaler {
-		return ec.marshalNPost2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋdataᚐPost(ctx, sel, v)
-	}
-	return faninlevel.Object(faninMarshal, func(obj *data.Post) (int, any) {
-		if obj == nil {
-			return -1, nil
-		}
-		return 4, (*data.Post)(obj)
+		return 10, (*data.User)(obj)
 	})
 }
 
@@ -448,7 +783,7 @@ func fanin_shape_NOrg2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserverᚋ
 		if obj == nil {
 			return -1, nil
 		}
-		return 3, (*data.Org)(obj)
+		return 5, (*data.Org)(obj)
 	})
 }
 
@@ -460,7 +795,7 @@ func fanin_shape_NNote2ᚖgithubᚗcomᚋfaninᚑgoᚋfaninᚋexampleᚑserver�
 		if obj == nil {
 			return -1, nil
 		}
-		return 2, (*data.Note)(obj)
+		return 4, (*data.Note)(obj)
 	})
 }
 

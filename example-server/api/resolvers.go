@@ -9,6 +9,7 @@ import (
 	"github.com/fanin-go/fanin/example-server/data"
 	fanin "github.com/fanin-go/fanin/graph"
 	"github.com/fanin-go/fanin/loaders"
+	"github.com/fanin-go/fanin/loaders/pg"
 )
 
 type resolver struct {
@@ -20,6 +21,7 @@ type (
 	queryResolver        struct{ *resolver }
 	mutationResolver     struct{ *resolver }
 	subscriptionResolver struct{ *resolver }
+	orgResolver          struct{ *resolver }
 	userResolver         struct{ *resolver }
 	postResolver         struct{ *resolver }
 	commentResolver      struct{ *resolver }
@@ -28,6 +30,7 @@ type (
 func (r *resolver) Query() QueryResolver               { return queryResolver{r} }
 func (r *resolver) Mutation() MutationResolver         { return mutationResolver{r} }
 func (r *resolver) Subscription() SubscriptionResolver { return subscriptionResolver{r} }
+func (r *resolver) Org() OrgResolver                   { return orgResolver{r} }
 func (r *resolver) User() UserResolver                 { return userResolver{r} }
 func (r *resolver) Post() PostResolver                 { return postResolver{r} }
 func (r *resolver) Comment() CommentResolver           { return commentResolver{r} }
@@ -48,19 +51,11 @@ func (r queryResolver) Posts(ctx context.Context, after, first int) ([]*data.Pos
 	for i := range ids {
 		ids[i] = int64(after) + int64(i) + 1
 	}
-	posts, errs := r.store.Posts.LoadMany(ctx, ids)
-	if errs == nil {
-		return posts, nil
-	}
-	found := posts[:0]
-	for i, err := range errs {
-		if err == nil {
-			found = append(found, posts[i])
-		} else if !errors.Is(err, loaders.ErrNotFound) {
-			return nil, err
-		}
-	}
-	return found, nil
+	return loaders.Found(r.store.Posts.LoadMany(ctx, ids))
+}
+
+func (r orgResolver) Members(ctx context.Context, org *data.Org, first *int, after *string, last *int, before *string, sort MemberSort, plan *string) (*data.MemberConnection, error) {
+	return pg.LoadPage(ctx, r.store.OrgMembers, data.Members{OrgID: org.ID, Plan: plan}, sort, first, after, last, before)
 }
 
 func (r userResolver) Org(ctx context.Context, user *data.User) (*data.Org, error) {
@@ -82,6 +77,14 @@ func (r postResolver) Comments(ctx context.Context, post *data.Post, first int) 
 	return r.store.PostComments.Load(ctx, data.CommentPage{PostID: post.ID, First: first})
 }
 
+func (r postResolver) CommentCount(ctx context.Context, post *data.Post) (int, error) {
+	return r.store.CommentCounts.Load(ctx, post.ID)
+}
+
+func (r postResolver) Tags(ctx context.Context, post *data.Post) ([]*data.Tag, error) {
+	return r.store.PostTags.Load(ctx, post.ID)
+}
+
 func (r commentResolver) Author(ctx context.Context, comment *data.Comment) (*data.User, error) {
 	return r.store.Users.Load(ctx, comment.AuthorID)
 }
@@ -98,6 +101,13 @@ func (r mutationResolver) AddComment(ctx context.Context, postID, authorID int64
 		return nil, err
 	}
 	return r.store.AddComment(ctx, postID, authorID, body)
+}
+
+func (r mutationResolver) TagPost(ctx context.Context, postID, tagID int64) (*data.Post, error) {
+	if err := r.store.TagPost(ctx, postID, tagID); err != nil {
+		return nil, err
+	}
+	return r.store.Posts.Load(ctx, postID)
 }
 
 func (r subscriptionResolver) CommentAdded(ctx context.Context, postID int64) (<-chan *data.Comment, error) {

@@ -4,6 +4,7 @@ package api
 //go:generate go run github.com/fanin-go/fanin/graph/faningen generate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -38,6 +39,9 @@ func NewHandler(group *loaders.Group, store *data.Store, feed *data.Feed) http.H
 	config := Config{Resolvers: &resolver{store: store, feed: feed}}
 	config.Complexity.Query.Posts = func(item, _, first int) int { return perItem(item, first) }
 	config.Complexity.Post.Comments = perItem
+	config.Complexity.Org.Members = func(item int, first *int, _ *string, last *int, _ *string, _ MemberSort, _ *string) int {
+		return perItem(item, *cmp.Or(first, last, new(data.DefaultMembers)))
+	}
 
 	server := handler.New(NewLevelSchema(config))
 	server.AddTransport(transport.Websocket{KeepAlivePingInterval: 10 * time.Second, InitTimeout: 10 * time.Second})

@@ -8,6 +8,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/fanin-go/fanin/loaders/pg"
 )
 
 // Org is a row of orgs.
@@ -39,6 +41,22 @@ type Comment struct {
 	Body     string
 }
 
+// Tag is a row of tags.
+type Tag struct {
+	ID   int64
+	Name string
+}
+
+// gqlgen binds a generic type by an alias that has the schema's name for it.
+type (
+	// MemberConnection is a page of an org's users.
+	MemberConnection = pg.Connection[User]
+	// MemberEdge is one of them.
+	MemberEdge = pg.Edge[User]
+	// PageInfo serves every connection.
+	PageInfo = pg.PageInfo
+)
+
 // Note is a row of notes.
 type Note struct {
 	ID     int64
@@ -46,8 +64,15 @@ type Note struct {
 	Body   string
 }
 
-//go:embed schema.sql
-var schema string
+var (
+	//go:embed schema.sql
+	schema string
+	//go:embed lists.sql
+	lists string
+)
+
+// migrations run in order, each unless its table exists.
+var migrations = []struct{ table, sql string }{{"dataset", schema}, {"post_tags", lists}}
 
 // Prepare creates and fills the tables if they are absent, and returns the id
 // of this copy of the data. Several instances may call it at once.
@@ -56,15 +81,17 @@ func Prepare(ctx context.Context, pool *pgxpool.Pool) (dataset string, err error
 		if _, err := tx.Exec(ctx, `select pg_advisory_xact_lock(hashtext('fanin_example'))`); err != nil {
 			return err
 		}
-		var exists bool
-		if err := tx.QueryRow(ctx,
-			`select exists (select from pg_tables where schemaname = 'fanin_example' and tablename = 'dataset')`,
-		).Scan(&exists); err != nil {
-			return err
-		}
-		if !exists {
-			if _, err := tx.Exec(ctx, schema); err != nil {
+		for _, migration := range migrations {
+			var exists bool
+			if err := tx.QueryRow(ctx,
+				`select exists (select from pg_tables where schemaname = 'fanin_example' and tablename = $1)`, migration.table,
+			).Scan(&exists); err != nil {
 				return err
+			}
+			if !exists {
+				if _, err := tx.Exec(ctx, migration.sql); err != nil {
+					return err
+				}
 			}
 		}
 		return tx.QueryRow(ctx, `select id from fanin_example.dataset`).Scan(&dataset)

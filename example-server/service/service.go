@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/http"
 	"sync"
 	"time"
@@ -59,27 +58,21 @@ func Start(ctx context.Context, pool *pgxpool.Pool, config loaders.Config, layer
 	if err != nil {
 		return nil, err
 	}
-	invalidations, err := outbox.New(data.Invalidations())
-	if err != nil {
-		return nil, err
-	}
-	if err := invalidations.Apply(ctx, pool); err != nil {
-		return nil, err
-	}
 	config.Namespace = "example-" + dataset
 	group, err := loaders.NewGroup(config)
 	if err != nil {
 		return nil, err
 	}
 	store, feed := data.NewStore(pool, group, layers), &data.Feed{}
+	if err = outbox.Start(ctx, pool, group, outbox.Config{Schema: "fanin_example"}); err == nil {
+		err = group.Check(ctx)
+	}
+	if err != nil {
+		return nil, errors.Join(err, group.Close(ctx))
+	}
 
 	s := &Service{router: routes(group, store, feed), group: group}
 	s.running, s.stop = context.WithCancel(context.WithoutCancel(ctx))
-	s.background.Go(func() {
-		if err := invalidations.Relay(s.running, pool, group); err != nil {
-			slog.Error("the outbox relay cannot run", "error", err)
-		}
-	})
 	listening := make(chan struct{})
 	s.background.Go(func() { feed.Listen(s.running, pool.Config().ConnConfig, func() { close(listening) }) })
 	select {
