@@ -104,7 +104,7 @@ func structFields(t reflect.Type, p place) (fields []*field, err error) {
 			in.name = p.name + "." + member.Name
 		}
 		switch kind := member.Type.Kind(); {
-		case tag != "" && tag != "id":
+		case tag != "" && tag != "id" && tag != "key":
 			return nil, fmt.Errorf(`field %s has the tag fanin:%q; the only tag is fanin:"id"`, in.name, tag)
 		case tag != "" && len(p.around) > 0:
 			return nil, fmt.Errorf("field %s is tagged behind a pointer; hold its struct by value", in.name)
@@ -114,6 +114,11 @@ func structFields(t reflect.Type, p place) (fields []*field, err error) {
 			return nil, p.refuse(t, fmt.Sprintf("has methods and a private pointer (%v.%s) that they may rely on; export it, or use the value's text", t, member.Name))
 		}
 		more, err := fieldsOf(member.Type, in)
+		// A generic wrapper around a user's key keeps that key's id.
+		if err == nil && tag == "key" && !slices.ContainsFunc(more, func(f *field) bool { return f.id }) {
+			in.id = true
+			more, err = fieldsOf(member.Type, in)
+		}
 		if err != nil {
 			return nil, err
 		}

@@ -129,19 +129,7 @@ func newKeyQuery[K comparable](sql string, options []Option) (q keyQuery[K], err
 	return q, nil
 }
 
-// typeOf is text for a part whose Go type does not say what its column is.
-func (q *keyQuery[K]) typeOf(part int) string {
-	switch class := q.arrays.plan.Parts()[part].Class; {
-	case q.arrays.valuer[part]:
-	case class == keys.Int || class == keys.Uint:
-		return "int8"
-	case class == keys.Bool:
-		return "bool"
-	case class == keys.UUID:
-		return "uuid"
-	}
-	return "text"
-}
+func (q *keyQuery[K]) typeOf(part int) string { return q.arrays.plan.Parts()[part].SQLType() }
 
 // checkUse insists on a cast for text, which would otherwise make a citext or
 // char(n) column compare as text.

@@ -66,7 +66,7 @@ func (p *pager[K, Row]) arguments(group []pageRequest[K], partition string) ([]a
 	array := func(element func(r *pageRequest[K]) string) {
 		text := []byte{'{'}
 		for i := range group {
-			text = append(appendQuoted(text, element(&group[i])), ',')
+			text = append(keys.AppendQuoted(text, element(&group[i])), ',')
 		}
 		args = append(args, string(text[:len(text)-1])+"}")
 	}
