@@ -72,11 +72,11 @@ func code[K comparable, V, T any](ctx context.Context, l *Layers[K, V], fn func(
 	return value, err
 }
 
-// codecWorked counts a codec's error. Its text is not logged: it can quote a value.
+// codecWorked counts a codec's error, and logs as much of it as quotes no value.
 func (l *Layers[K, V]) codecWorked(err error) bool {
-	if err != nil {
+	if err != nil && !errors.Is(err, values.ErrUnknownType) {
 		l.Counters.CodecErrors.Add(1)
-		l.Keeper.Crew.Logger.Warn("fanin: a value could not be encoded or decoded, and is read from the source", "loader", l.Name)
+		l.Keeper.Crew.Logger.Warn("fanin: a value could not be encoded or decoded, and is read from the source", "loader", l.Name, "reason", values.Reason(err))
 	}
 	return err == nil
 }

@@ -51,8 +51,7 @@ type decoding[V any] struct {
 // carried faithfully.
 func NewCodec[V any]() (*Codec[V], error) {
 	t := reflect.TypeFor[V]()
-	compiler := codecCompiler{started: map[reflect.Type]*coder{}, zones: &zones{}}
-	root, err := compiler.compile(t, rootPath(t))
+	root, err := newCodecCompiler().compile(t, rootPath(t))
 	if err != nil {
 		return nil, fmt.Errorf("%w; change the type, or supply Source.Codec", err)
 	}
@@ -76,7 +75,7 @@ func (c *Codec[V]) Marshal(v V) ([]byte, error) {
 	e := c.encoders.Get().(*encoding[V])
 	e.value, e.depth = v, 0
 	if err := c.root.encode(&e.encoder, reflect.ValueOf(&e.value).Elem()); err != nil {
-		return nil, err
+		return nil, within(err, rootPath(reflect.TypeFor[V]()))
 	}
 	if e.output.Len() > MaxBytes {
 		return e.output.Bytes(), nil

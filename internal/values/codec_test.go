@@ -89,7 +89,7 @@ func TestCodecRefusesWhatItCannotCarry(t *testing.T) {
 		hook    struct{ Run func() }
 		hooked  struct{ Hooks map[string][]*hook }
 		piped   struct{ Events chan int }
-		boxed   struct{ Payload any }
+		boxed   struct{ Payload error }
 		named   struct{ Names []fmt.Stringer }
 		private struct{ count int }
 		// The promoted marshalers would drop note.
@@ -103,6 +103,7 @@ func TestCodecRefusesWhatItCannotCarry(t *testing.T) {
 		"hooked[].Hooks[][].Run is a func": refusal[[]*hooked](),
 		"piped.Events is a chan":           refusal[piped](),
 		"boxed.Payload is an interface":    refusal[boxed](),
+		"value[key] holds an interface":    refusal[map[any]int](),
 		"named.Names[] is an interface":    refusal[named](),
 		"private.count is private":         refusal[*private](),
 		"promoted.note is private":         refusal[promoted](),
@@ -126,9 +127,7 @@ func TestMarshalFailsRatherThanChangeAValue(t *testing.T) {
 		want string
 	}{
 		{marshalError(account{"user 7", "secret"}), "loses part of the value"},
-		{marshalError(map[string]any{"n": 1}), "holds a int"},
-		{marshalError(map[string]any{"list": []any{time.Now()}}), "holds a time.Time"},
-		{marshalError(map[string]any{"nil": []any(nil)}), "holds a []interface {}"},
+		{marshalError(map[string]any{"list": []any{func() {}}}), "value[][].(func()) is a func"},
 		{marshalError(ring()), "cyclic"},
 		{marshalError(heavy), "cyclic"},
 		{marshalError(cyclicDocument()), "cyclic"},

@@ -17,8 +17,10 @@ type coder struct {
 type codecCompiler struct {
 	started map[reflect.Type]*coder
 	zones   *zones
-	// document is set while the lists and objects of one are compiled.
-	document *coder
+}
+
+func newCodecCompiler() *codecCompiler {
+	return &codecCompiler{started: map[reflect.Type]*coder{}, zones: &zones{}}
 }
 
 func (c *codecCompiler) compile(t reflect.Type, path string) (*coder, error) {
@@ -40,25 +42,15 @@ func (c *codecCompiler) compile(t reflect.Type, path string) (*coder, error) {
 	case reflect.Struct:
 		*compiled, err = c.structure(t, path)
 	case reflect.Interface:
-		err = fmt.Errorf("%s is an interface, so its type would be lost", path)
+		if *compiled = documentCoder(); t.NumMethod() > 0 {
+			err = fmt.Errorf("%s is an interface with methods, which may hold more than data", path)
+		}
 	case reflect.Func, reflect.Chan, reflect.UnsafePointer:
 		err = fmt.Errorf("%s is a %s, which cannot be encoded", path, t.Kind())
 	default:
 		*compiled = scalarCoder(t)
 	}
 	return compiled, err
-}
-
-// element compiles what a slice or map holds. Only there is `any` accepted,
-// because that is how a JSON document is scanned.
-func (c *codecCompiler) element(t reflect.Type, path string) (*coder, error) {
-	if c.document != nil {
-		return c.document, nil
-	}
-	if t == reflect.TypeFor[any]() {
-		return documentCoder(path + "[]"), nil
-	}
-	return c.compile(t, path+"[]")
 }
 
 // nilable adds nil to a coder of pointers, slices or maps, whose decode must
@@ -120,7 +112,7 @@ func (c *codecCompiler) slice(t reflect.Type, path string) (coder, error) {
 	if t.Elem().Kind() == reflect.Uint8 {
 		return byteSliceCoder(), nil
 	}
-	elem, err := c.element(t.Elem(), path)
+	elem, err := c.compile(t.Elem(), path+"[]")
 	empty := reflect.MakeSlice(t, 0, 0)
 	return nilable(coder{
 		encode: elem.encodeEach,
@@ -160,7 +152,7 @@ func (c *coder) encodeEach(e *encoder, list reflect.Value) error {
 	for i := 0; err == nil && i < list.Len(); i++ {
 		err = c.encode(e, list.Index(i))
 	}
-	return err
+	return within(err, "[]")
 }
 
 func (c *coder) decodeEach(d *decoder, list reflect.Value) (err error) {
@@ -171,11 +163,16 @@ func (c *coder) decodeEach(d *decoder, list reflect.Value) (err error) {
 }
 
 func (c *codecCompiler) mapping(t reflect.Type, path string) (coder, error) {
+	if reaches(t.Key(), func(t reflect.Type) (found, descend bool) {
+		return t.Kind() == reflect.Interface, t.Kind() != reflect.Pointer
+	}) {
+		return coder{}, fmt.Errorf("%s[key] holds an interface, so a decoded key may not be comparable", path)
+	}
 	keys, err := c.compile(t.Key(), path+"[key]")
 	if err != nil {
 		return coder{}, err
 	}
-	elems, err := c.element(t.Elem(), path)
+	elems, err := c.compile(t.Elem(), path+"[]")
 	return nilable(coder{
 		encode: func(e *encoder, v reflect.Value) error {
 			err := e.EncodeMapLen(v.Len())
@@ -187,7 +184,7 @@ func (c *codecCompiler) mapping(t reflect.Type, path string) (coder, error) {
 					err = elems.encode(e, elem)
 				}
 			}
-			return err
+			return within(err, "[]")
 		},
 		decode: func(d *decoder, v reflect.Value) error {
 			n, err := d.DecodeMapLen()
@@ -232,7 +229,10 @@ func holdsData(f reflect.StructField) bool { return f.Name != "_" && f.Type.Size
 
 func (c *codecCompiler) structure(t reflect.Type, path string) (coder, error) {
 	if isTime(t) {
-		return c.zones.coder(path), nil
+		return c.zones.coder(), nil
+	}
+	if isMessage(t) {
+		return messageMarshaler(t).coder(t), nil
 	}
 	m, marshals := ownMarshaler(t)
 	for f := range t.Fields() {
@@ -240,7 +240,7 @@ func (c *codecCompiler) structure(t reflect.Type, path string) (coder, error) {
 			continue
 		}
 		if marshals {
-			return m.coder(t, path), nil
+			return m.coder(t), nil
 		}
 		return coder{}, fmt.Errorf("%s.%s is private, and %v has no binary, gob, text or JSON marshaler and unmarshaler of its own", path, f.Name, t)
 	}
@@ -249,7 +249,7 @@ func (c *codecCompiler) structure(t reflect.Type, path string) (coder, error) {
 	if err != nil && m.name == binaryMarshaler {
 		// Such as url.URL, whose private state is one level down.
 		c.started = before
-		return m.coder(t, path), nil
+		return m.coder(t), nil
 	}
 	return compiled, err
 }
@@ -273,7 +273,9 @@ func (c *codecCompiler) fields(t reflect.Type, path string) (coder, error) {
 		encode: func(e *encoder, v reflect.Value) error {
 			err := e.EncodeArrayLen(len(indexes))
 			for n := 0; err == nil && n < len(indexes); n++ {
-				err = coders[n].encode(e, field(v, indexes[n]))
+				if err = coders[n].encode(e, field(v, indexes[n])); err != nil {
+					err = within(err, "."+t.Field(indexes[n]).Name)
+				}
 			}
 			return err
 		},

@@ -1,10 +1,9 @@
 package values
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
-	"slices"
-	"strings"
 	"sync"
 )
 
@@ -17,17 +16,6 @@ type Plan[V any] struct {
 // deepenFunc turns dst, a shallow copy of src, into a deep one. Both are
 // addressable. It is nil for a type whose shallow copy shares nothing mutable.
 type deepenFunc func(dst, src reflect.Value, made copies) *refusal
-
-// refusal says why a part of a value cannot be copied.
-type refusal struct {
-	reason string
-	steps  []string // the path to the part, last step first
-}
-
-func (r *refusal) in(step string) *refusal {
-	r.steps = append(r.steps, step)
-	return r
-}
 
 // copies maps each reference that may be part of a cycle to its copy.
 type copies map[reference]reflect.Value
@@ -63,9 +51,8 @@ func (p *Plan[V]) Copy(v V) (V, error) {
 	*w = copyWalk[V]{made: emptied(w.made)}
 	p.walks.Put(w)
 	if refused != nil {
-		slices.Reverse(refused.steps)
 		var none V
-		return none, fmt.Errorf("%s%s %s", rootPath(reflect.TypeFor[V]()), strings.Join(refused.steps, ""), refused.reason)
+		return none, refused.in(rootPath(reflect.TypeFor[V]()))
 	}
 	return v, nil
 }
@@ -79,9 +66,9 @@ type copyCompiler struct {
 // refuse fails the plan. Inside an interface it is too late for that, so the
 // result fails each value in which the part is set.
 func (c *copyCompiler) refuse(path, format string, args ...any) deepenFunc {
-	reason := fmt.Sprintf(format, args...)
+	reason := " " + fmt.Sprintf(format, args...)
 	if c.refusal == nil {
-		c.refusal = fmt.Errorf("%s %s", path, reason)
+		c.refusal = errors.New(path + reason)
 	}
 	return func(_, src reflect.Value, _ copies) *refusal {
 		if src.IsZero() {
@@ -132,7 +119,7 @@ func (clone cloneFunc) deepen(dst, src reflect.Value, _ copies) *refusal {
 	}
 	made, err := clone(src)
 	if err != nil {
-		return &refusal{reason: "cannot be copied: " + err.Error()}
+		return &refusal{reason: " cannot be copied: " + err.Error()}
 	}
 	if inline {
 		made = made.Elem()
@@ -376,7 +363,7 @@ func (c *copyCompiler) boxed(t reflect.Type) deepenFunc {
 			if err, _ := reflect.TypeAssert[error](src); isSealed(err) {
 				return nil
 			}
-			return &refusal{reason: "is an error that its holder can change, and errors.Is would not match a copy"}
+			return &refusal{reason: " is an error that its holder can change, and errors.Is would not match a copy"}
 		}
 	case holdsLock(t.Elem()) && !anyField(t.Elem(), reflect.StructField.IsExported):
 		return c.refuse("", "has a lock and only private fields, and so may be in use")

@@ -2,8 +2,8 @@ package values
 
 import (
 	"encoding/json"
-	"fmt"
 	"reflect"
+	"sync"
 
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
 )
@@ -14,39 +14,57 @@ var (
 	numberType = reflect.TypeFor[json.Number]()
 )
 
-// documentCoder carries an `any` that holds what encoding/json decodes to, and
-// fails on anything else. The first byte tells which of those types follows.
-func documentCoder(path string) *coder {
-	document := &coder{}
-	compiler := codecCompiler{started: map[reflect.Type]*coder{}, document: document}
-	coders := map[reflect.Type]*coder{}
-	for _, t := range []reflect.Type{reflect.TypeFor[bool](), reflect.TypeFor[float64](), reflect.TypeFor[string](), numberType, listType, objectType} {
-		coders[t], _ = compiler.compile(t, path) // None of these is refused.
-	}
-	// A number goes as bytes, to tell it from a string.
-	coders[numberType].encode = func(e *encoder, v reflect.Value) error { return e.EncodeBytes([]byte(v.String())) }
-
-	document.encode = func(e *encoder, v reflect.Value) error {
-		if v.IsNil() {
-			return e.EncodeNil()
-		}
-		v = v.Elem()
-		if t := v.Type(); coders[t] == nil || (t == listType || t == objectType) && v.IsNil() {
-			return fmt.Errorf("%s holds a %v that decoding JSON would not give; use a concrete type, or supply Source.Codec", path, t)
-		}
-		return coders[v.Type()].encode(e, v)
-	}
-	document.decode = func(d *decoder, v reflect.Value) error {
-		code, err := d.PeekCode()
-		if err != nil || d.skipNil() {
+// documentCoder carries an `any`. What encoding/json decodes to is told by its
+// first byte, and any other type by a tag.
+func documentCoder() coder {
+	return coder{
+		encode: func(e *encoder, v reflect.Value) error {
+			if v.IsNil() {
+				return e.EncodeNil()
+			}
+			v = v.Elem()
+			t := v.Type()
+			if c := jsonCoders()[t]; c != nil && (t != listType && t != objectType || !v.IsNil()) {
+				return c.encode(e, v)
+			}
+			if err := encodeTagged(e, v); err != nil {
+				return within(err, ".("+t.String()+")")
+			}
+			return nil
+		},
+		decode: func(d *decoder, v reflect.Value) error {
+			code, err := d.PeekCode()
+			if err != nil || d.skipNil() {
+				return err
+			}
+			if d.skip(tagged) {
+				return decodeTagged(d, v)
+			}
+			content := reflect.New(documentType(code)).Elem()
+			err = jsonCoders()[content.Type()].decode(d, content)
+			v.Set(content)
 			return err
-		}
-		content := reflect.New(documentType(code)).Elem()
-		err = coders[content.Type()].decode(d, content)
-		v.Set(content)
-		return err
+		},
 	}
-	return document
+}
+
+// sharedJSONCoders are made on first use, since they hold an `any` themselves.
+var sharedJSONCoders struct {
+	sync.Once
+	byType map[reflect.Type]*coder
+}
+
+func jsonCoders() map[reflect.Type]*coder {
+	sharedJSONCoders.Do(func() {
+		compiler, coders := newCodecCompiler(), map[reflect.Type]*coder{}
+		for _, t := range []reflect.Type{reflect.TypeFor[bool](), reflect.TypeFor[float64](), reflect.TypeFor[string](), numberType, listType, objectType} {
+			coders[t], _ = compiler.compile(t, "") // None of these is refused.
+		}
+		// A number goes as bytes, to tell it from a string.
+		coders[numberType].encode = func(e *encoder, v reflect.Value) error { return e.EncodeBytes([]byte(v.String())) }
+		sharedJSONCoders.byType = coders
+	})
+	return sharedJSONCoders.byType
 }
 
 func documentType(code byte) reflect.Type {

@@ -37,7 +37,9 @@ func describe(w io.Writer, t reflect.Type, seen map[reflect.Type]int) {
 	case reflect.Array:
 		fmt.Fprint(w, t.Len())
 	case reflect.Struct:
-		if m, ok := ownMarshaler(t); ok {
+		if isMessage(t) {
+			fmt.Fprint(w, "protobuf")
+		} else if m, ok := ownMarshaler(t); ok {
 			fmt.Fprint(w, m.name)
 		}
 		for f := range t.Fields() {

@@ -3,6 +3,7 @@ package values
 import (
 	"bytes"
 	stdencoding "encoding"
+	"errors"
 	"fmt"
 	"reflect"
 
@@ -61,7 +62,7 @@ func declares(t, method reflect.Type) bool {
 
 // coder carries a value as its marshaler's bytes, or as false for the zero
 // value, which many marshalers cannot give back.
-func (m marshaler) coder(t reflect.Type, path string) coder {
+func (m marshaler) coder(t reflect.Type) coder {
 	message := isMessage(t) // whose state a concurrent copy may be setting
 	return coder{
 		encode: func(e *encoder, v reflect.Value) error {
@@ -70,7 +71,7 @@ func (m marshaler) coder(t reflect.Type, path string) coder {
 			}
 			data, _, err := m.roundTrip(v.Addr())
 			if err != nil {
-				return fmt.Errorf("%s: %w; supply Source.Codec", path, err)
+				return &refusal{reason: m.failure(err), cause: err}
 			}
 			if data == nil {
 				data = []byte{}
@@ -88,6 +89,13 @@ func (m marshaler) coder(t reflect.Type, path string) coder {
 			return m.unmarshal(v.Addr().Interface(), bytes.Clone(data))
 		},
 	}
+}
+
+func (m marshaler) failure(err error) string {
+	if errors.Is(err, errExtension) {
+		return " holds a protobuf extension, which needs Source.Codec"
+	}
+	return " does not come back whole from its " + m.name + " marshaler, and needs Source.Codec"
 }
 
 // roundTrip reads the bytes back into a new value and compares the two, because

@@ -35,9 +35,9 @@ func isMessage(t reflect.Type) bool {
 	return ok
 }
 
-// messageFunc returns one of the table's functions of two messages, or nil in a
-// build without the table. Its arguments are pointers to a t.
-func messageFunc(t reflect.Type, name, first, second string) func(a, b reflect.Value) reflect.Value {
+// messageFunc returns one of the table's functions for a t, or nil in a build
+// without the table. It takes its input's fields by name, with a *t for a message.
+func messageFunc(t reflect.Type, name string, fields ...string) func(...reflect.Value) []reflect.Value {
 	method, _ := reflect.PointerTo(t).MethodByName("ProtoReflect")
 	message := func(pointer reflect.Value) reflect.Value { return method.Func.Call([]reflect.Value{pointer})[0] }
 	table := message(reflect.New(t)).MethodByName("ProtoMethods").Call(nil)[0]
@@ -45,11 +45,42 @@ func messageFunc(t reflect.Type, name, first, second string) func(a, b reflect.V
 		return nil
 	}
 	function := table.Elem().FieldByName(name)
-	return func(a, b reflect.Value) reflect.Value {
+	return func(values ...reflect.Value) []reflect.Value {
 		input := reflect.New(function.Type().In(0)).Elem()
-		input.FieldByName(first).Set(message(a))
-		input.FieldByName(second).Set(message(b))
-		return function.Call([]reflect.Value{input})[0]
+		for i, value := range values {
+			if value.Kind() == reflect.Pointer {
+				value = message(value)
+			}
+			input.FieldByName(fields[i]).Set(value)
+		}
+		return function.Call([]reflect.Value{input})
+	}
+}
+
+var errExtension = errors.New("no registry of extensions is at hand")
+
+// messageMarshaler does what proto.Marshal and proto.Unmarshal do.
+func messageMarshaler(t reflect.Type) marshaler {
+	write, read := messageFunc(t, "Marshal", "Message"), messageFunc(t, "Unmarshal", "Message", "Buf", "Depth")
+	return marshaler{
+		name: "protobuf",
+		marshal: func(pointer any) ([]byte, error) {
+			if write == nil || read == nil {
+				return nil, errors.New("this build of protobuf offers none")
+			}
+			output := write(reflect.ValueOf(pointer))
+			err, _ := reflect.TypeAssert[error](output[1])
+			return output[0].FieldByName("Buf").Bytes(), err
+		},
+		unmarshal: func(pointer any, data []byte) (err error) {
+			defer func() {
+				if recover() != nil { // the input's Resolver is nil, and only an extension calls it
+					err = errExtension
+				}
+			}()
+			err, _ = reflect.TypeAssert[error](read(reflect.ValueOf(pointer), reflect.ValueOf(data), reflect.ValueOf(maxDepth))[1])
+			return err
+		},
 	}
 }
 
@@ -58,7 +89,7 @@ func messageCloner(t reflect.Type) cloneFunc {
 	merge := messageFunc(t, "Merge", "Destination", "Source")
 	return func(pointer reflect.Value) (reflect.Value, error) {
 		clone := reflect.New(t)
-		if merge == nil || merge(clone, pointer).FieldByName("Flags").IsZero() {
+		if merge == nil || merge(clone, pointer)[0].FieldByName("Flags").IsZero() {
 			return clone, errors.New("this build of protobuf offers no merge")
 		}
 		return clone, nil
@@ -68,5 +99,5 @@ func messageCloner(t reflect.Type) cloneFunc {
 // equalMessages does what proto.Equal does, to two addressable messages.
 func equalMessages(a, b reflect.Value) bool {
 	equal := messageFunc(a.Type(), "Equal", "MessageA", "MessageB")
-	return equal != nil && equal(a.Addr(), b.Addr()).FieldByName("Equal").Bool()
+	return equal != nil && equal(a.Addr(), b.Addr())[0].FieldByName("Equal").Bool()
 }

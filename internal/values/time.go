@@ -30,11 +30,11 @@ type zones struct {
 // coder carries a time as [seconds, nanoseconds, zone], where zone is nil for
 // UTC, true for Local, or [name, offset, fixed]. The monotonic reading means
 // nothing to another process, and is dropped.
-func (zs *zones) coder(path string) coder {
+func (zs *zones) coder() coder {
 	return coder{
 		encode: func(e *encoder, v reflect.Value) error {
 			if err := zs.encode(e, *timeAt(v)); err != nil {
-				return fmt.Errorf("%s: %w", path, err)
+				return &refusal{reason: " is in a time zone that cannot be loaded by its name", cause: err}
 			}
 			return nil
 		},
