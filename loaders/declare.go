@@ -53,7 +53,8 @@ type Loader[K comparable, V any] struct {
 
 // New declares a loader. Its name is unique in the group.
 //
-// A key is an integer, a string, a UUID, or a struct of them. A struct key tags
+// A key is a scalar, such as an integer, a string, a UUID or a time, a struct of
+// them, or a pointer to one or to a slice, which counts by its contents. A struct key tags
 // the fields that identify the entity with `fanin:"id"`, and its other fields
 // are arguments; with no tag, the whole struct is the id.
 //

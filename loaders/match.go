@@ -105,8 +105,9 @@ func (l *matcher[K, V]) call(ctx context.Context, keys []K) (map[K]V, KeyErrors[
 // the batch's Canonical, which leads to the keys as they were lent.
 func (l *matcher[K, V]) lend(keys []K) func(K) K {
 	lent := make(map[K]K, len(keys))
-	for i, key := range keys {
-		keys[i] = l.keys.Detach(key)
+	shared := slices.Clone(keys)
+	l.keys.Detach(keys)
+	for i, key := range shared {
 		lent[l.keys.Fold(key)] = keys[i]
 	}
 	return func(key K) K {

@@ -5,6 +5,7 @@ package ordinary_test
 import (
 	"bytes"
 	"context"
+	"crypto/md5"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -92,24 +93,30 @@ func inEveryLayer[K comparable, V any](t *testing.T, source loaders.Source[K, V]
 }
 
 type stamp struct {
-	At   time.Time
-	Day  pgtype.Date
-	Hash [32]byte
-	Raw  *[]byte
+	At       time.Time
+	Day      pgtype.Date
+	Hash     [32]byte
+	Raw      *[]byte
+	Sum      [16]byte
+	Midnight time.Time
 }
 
 type stamped struct {
 	stamp
 	Version int
+	Doc     any
+	Parent  *[32]byte
 }
 
 func TestTimesAndBytesAreIDs(t *testing.T) {
 	pool := database(t, `create table stamps as select '2027-01-05 18:00:00.123456+00'::timestamptz as at, '2027-01-05'::date as day,
-		sha256('a') as hash, '\x005cff'::bytea as raw, 1 as version`)
-	const query = `select * from stamps where (at, day, hash, raw) in (select * from unnest($1::timestamptz[], $2::date[], $3::bytea[], $4::bytea[]))`
+		sha256('a') as hash, '\x005cff'::bytea as raw, decode(md5('a'), 'hex') as sum, '2027-01-05'::date as midnight,
+		1 as version, '{"a": [1]}'::jsonb as doc, null::bytea as parent`)
+	const query = `select * from stamps where (at, day, hash, raw, sum, midnight) in
+		(select * from unnest($1::timestamptz[], $2::date[], $3::bytea[], $4::bytea[], $5::bytea[], $6::date[]))`
 	key := func(zone *time.Location, extra int) stamp {
 		at := time.Date(2027, 1, 5, 18, 0, 0, 123456000+extra, time.UTC).In(zone)
-		return stamp{at, pgtype.Date{Time: at, Valid: true}, sha256.Sum256([]byte("a")), new([]byte("\x00\\\xff"))}
+		return stamp{at, pgtype.Date{Time: at, Valid: true}, sha256.Sum256([]byte("a")), new([]byte("\x00\\\xff")), md5.Sum([]byte("a")), at.Truncate(24 * time.Hour)}
 	}
 	version := 1
 	load := func(loader *loaders.Loader[stamp, *stamped]) {
@@ -117,6 +124,7 @@ func TestTimesAndBytesAreIDs(t *testing.T) {
 		rows, errs := loader.LoadMany(request(t), []stamp{key(time.UTC, 0), key(time.Local, 999)})
 		equal(t, errs, []error(nil))
 		equal(t, []int{rows[0].Version, rows[1].Version}, []int{version, version})
+		equal(t, rows[0].Doc, map[string]any{"a": []any{1.0}})
 	}
 	g, loader := inEveryLayer(t, pg.One(pool, query, func(row *stamped) stamp { return row.stamp }), 1, load)
 
@@ -125,11 +133,17 @@ func TestTimesAndBytesAreIDs(t *testing.T) {
 	version = 2
 	load(loader)
 
-	id := make([]string, 4)
-	equal(t, pool.QueryRow(t.Context(), "update stamps set version = 3 returning at::text, day::text, hash::text, raw::text").Scan(&id[0], &id[1], &id[2], &id[3]), nil)
+	id := make([]string, 6)
+	equal(t, pool.QueryRow(t.Context(), "update stamps set version = 3 returning at::text, day::text, hash::text, raw::text, sum::text, midnight::text").
+		Scan(&id[0], &id[1], &id[2], &id[3], &id[4], &id[5]), nil)
 	equal(t, g.Invalidate(t.Context(), must(g.Entity("loader", id...))), nil)
 	version = 3
 	load(loader)
+
+	noon := key(time.UTC, 0)
+	noon.Midnight = noon.Midnight.Add(12 * time.Hour)
+	_, err := loader.Load(request(t), noon)
+	equal(t, errors.Is(err, loaders.ErrBadKey), true)
 }
 
 type filter struct {

@@ -25,6 +25,14 @@ func canonical[K comparable](t *testing.T, p *keys.Plan[K], key K) (K, string) {
 	return key, string(p.AppendArgs(append(p.AppendID(nil, &key), ';'), &key))
 }
 
+func detached[K comparable](p *keys.Plan[K], key K) K {
+	both := []K{key, key}
+	if p.Detach(both); both[0] != both[1] {
+		panic("equal keys were given different pointers")
+	}
+	return both[0]
+}
+
 // wantGroups checks that keys, and their texts, are equal within a group and only there.
 func wantGroups[K comparable](t *testing.T, spelling keys.Spelling, groups ...[]K) {
 	t.Helper()
@@ -32,7 +40,7 @@ func wantGroups[K comparable](t *testing.T, spelling keys.Spelling, groups ...[]
 	for i, group := range groups {
 		for _, key := range group {
 			key, text := canonical(t, p, key)
-			again, _ := canonical(t, p, p.Detach(key))
+			again, _ := canonical(t, p, detached(p, key))
 			runtime.GC()
 			if byKey[key], byKey[again], byText[text] = true, true, true; len(byKey) != i+1 || len(byText) != i+1 {
 				t.Fatalf("%T: %d keys and %d texts after %q, want %d", key, len(byKey), len(byText), text, i+1)
@@ -102,7 +110,7 @@ func TestACanonicalKeySharesNothingWithItsCaller(t *testing.T) {
 	if *own.Since[0] != since {
 		t.Error("the caller's time was changed")
 	}
-	for _, f := range []*filter{&own, p.Detach(key).Arg} {
+	for _, f := range []*filter{&own, detached(p, key).Arg} {
 		*f.Since[0], f.Hash[0] = time.Time{}, 'b'
 	}
 	if _, after := canonical(t, p, key); after != before {
@@ -156,6 +164,7 @@ func TestNewTextIsPinned(t *testing.T) {
 
 func TestTextThatNamesNoOneKeyIsRefused(t *testing.T) {
 	for text, id := range map[string]keys.ID{
+		`\x00ff`:                 plan[string](t, 0).ID(),
 		"05/01/2027":             plan[time.Time](t, 0).ID(),
 		"2027-02-30":             plan[time.Time](t, 0).ID(),
 		"2027-01-05 18:00:00":    plan[pgtype.Date](t, 0).ID(),

@@ -43,8 +43,10 @@ type field struct {
 	id    bool
 	t     reflect.Type
 	// valuer is set if the type has its own idea of its SQL value.
-	valuer       bool
-	offset, size uintptr
+	valuer bool
+	// These are set if a statement casts the field to bytea, or to date.
+	asBytes, asDay bool
+	offset, size   uintptr
 	// These are the offsets of Valid, InfinityModifier and NaN, or zero.
 	valid, infinity, nan uintptr
 
@@ -235,8 +237,11 @@ func (f *field) float(base unsafe.Pointer) float64 {
 }
 
 func (f *field) bytes(base unsafe.Pointer) []byte {
-	if f.class == byteSlice {
+	switch f.class {
+	case byteSlice:
 		return *at[[]byte](base, f.offset)
+	case text:
+		return []byte(*at[string](base, f.offset))
 	}
 	return unsafe.Slice(at[byte](base, f.offset), f.size)
 }

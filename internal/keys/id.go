@@ -43,6 +43,8 @@ func (id ID) Parse(parts []string) (string, error) {
 		switch {
 		case id.parts[i].List || f.class == float || f.class == interval:
 			return "", fmt.Errorf("part %d is a %v, which no column's text names exactly", i+1, id.Types[i])
+		case f.class == text && isBytea(part):
+			return "", fmt.Errorf("part %d is a %v, and its text may be that of bytea; for bytea use a *[]byte", i+1, id.Types[i])
 		case f.valuer && f.class != uuidArray && f.class != clock:
 			return "", fmt.Errorf("part %d is a %v, whose Value method may give the database other text than the key's", i+1, id.Types[i])
 		}
@@ -90,6 +92,11 @@ func (id ID) parsePart(c class, part string) (string, error) {
 func parseInt(s string) (string, error) {
 	n, err := strconv.ParseInt(s, 10, 64)
 	return strconv.FormatInt(n, 10), err
+}
+
+func isBytea(s string) bool {
+	_, err := parseBytea(s)
+	return err == nil
 }
 
 func parseBytea(s string) ([]byte, error) {

@@ -131,6 +131,9 @@ func FuzzText(f *testing.F) {
 		if again, err := p.Canonical(x); err == nil && again != x {
 			t.Fatalf("%q is respelled a second time, as %q", x, again)
 		}
+		if strings.HasPrefix(a, `\x`) || strings.HasPrefix(b, `\x`) {
+			return // it may be bytea, and then names no one key
+		}
 		if parsed, err := p.ID().Parse([]string{a, b, strconv.Itoa(int(n))}); parsed != textX || err != nil {
 			t.Fatalf("a database's text gives %q, %v; the key gives %q", parsed, err, textX)
 		}

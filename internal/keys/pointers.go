@@ -11,14 +11,24 @@ import (
 	"weak"
 )
 
-// Detach returns key with pointers of its own, for code that may write through them.
-func (p *Plan[K]) Detach(key K) K {
+// Detach gives canonical keys pointers of their own, for code that may write through
+// them. Among these keys, == on a field still compares what it points to.
+func (p *Plan[K]) Detach(keys []K) {
 	for _, f := range p.fields {
-		if f.class >= numeric {
-			f.detach(unsafe.Pointer(&key))
+		if f.class < numeric {
+			continue
+		}
+		copies := map[unsafe.Pointer]unsafe.Pointer{}
+		for i := range keys {
+			base := unsafe.Pointer(&keys[i])
+			shared := f.target(base)
+			if copies[shared] == nil {
+				f.detach(base)
+				copies[shared] = f.target(base)
+			}
+			*at[unsafe.Pointer](base, f.offset) = copies[shared]
 		}
 	}
-	return key
 }
 
 // detach replaces what a field refers to with a deep copy.

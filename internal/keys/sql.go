@@ -2,6 +2,7 @@ package keys
 
 import (
 	"database/sql/driver"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -15,12 +16,16 @@ import (
 // ErrNotText reports a string that no text column can hold.
 var ErrNotText = errors.New("it holds a NUL or invalid UTF-8")
 
+// ErrNotDay reports a time that a date would round, to a day that may not be the
+// caller's, and to an entity that is not the key's.
+var ErrNotDay = errors.New("it holds a time for a date, and that is not midnight in UTC; use a pgtype.Date")
+
 // IsText reports whether a text column can hold s.
 func IsText(s string) bool { return utf8.ValidString(s) && strings.IndexByte(s, 0) < 0 }
 
 // AppendElement appends a part of a canonical key as an element of a Postgres
 // array literal. A list is one element, which holds the list's own literal.
-// It fails with ErrNotText, or with the error of a Value method.
+// It fails with ErrNotText or ErrNotDay, or with the error of a Value method.
 func (p *Plan[K]) AppendElement(out []byte, key *K, part int) ([]byte, error) {
 	return appendElement(out, p.parts[part].path, unsafe.Pointer(key))
 }
@@ -45,14 +50,33 @@ var sqlTypes = map[class]string{signed: "int8", unsigned: "int8", boolean: "bool
 // SQLType returns the type of a part's elements, which is text for a list and
 // wherever the Go type does not say what the column is.
 func (part *Part) SQLType() string {
-	if f := part.scalar(); !part.List && !f.valuer && sqlTypes[f.class] != "" {
+	switch f := part.scalar(); {
+	case f.asBytes:
+		return "bytea"
+	case !part.List && !f.valuer && sqlTypes[f.class] != "":
 		return sqlTypes[f.class]
 	}
 	return "text"
 }
 
-// HasText reports whether a part is made of strings.
-func (p *Plan[K]) HasText(part int) bool { return p.parts[part].scalar().class == text }
+// Cast notes, before the plan is used, the type that a statement casts a part to.
+func (p *Plan[K]) Cast(part int, sqlType string) {
+	f := p.parts[part].scalar()
+	f.asBytes = f.asBytes || sqlType == "bytea" && p.NeedsCast(part) && !p.parts[part].List
+	f.asDay = f.asDay || sqlType == "date" && f.class == instant && !f.valuer
+}
+
+// NeedsCast reports a part that may be meant for bytea, but is sent as text.
+func (p *Plan[K]) NeedsCast(part int) bool {
+	f := p.parts[part].scalar()
+	return (f.class == text || f.class == uuidArray) && !f.valuer && !f.asBytes
+}
+
+// MayRefuse reports whether a part can give ErrNotText or ErrNotDay.
+func (p *Plan[K]) MayRefuse(part int) bool {
+	f := p.parts[part].scalar()
+	return f.class == text || f.asDay
+}
 
 func appendElement(out []byte, path []*field, base unsafe.Pointer) (_ []byte, err error) {
 	f := path[0]
@@ -61,6 +85,10 @@ func appendElement(out []byte, path []*field, base unsafe.Pointer) (_ []byte, er
 		return append(out, "NULL"...), nil
 	case f.valuer:
 		return f.appendValue(out, base)
+	case f.asBytes:
+		return hex.AppendEncode(append(out, `\\x`...), f.bytes(base)), nil
+	case f.asDay && at[time.Time](base, f.offset).Truncate(24*time.Hour) != *at[time.Time](base, f.offset):
+		return out, ErrNotDay
 	}
 	switch f.class {
 	case pointer:

@@ -2,6 +2,7 @@ package keys_test
 
 import (
 	"database/sql"
+	"errors"
 	"math/big"
 	"net/netip"
 	"testing"
@@ -68,6 +69,16 @@ func TestPostgresAgreesOnEachValue(t *testing.T) {
 	isValue(t, conn, "'10.1.2.3'::inet", netip.MustParseAddr("10.1.2.3"))
 	isValue(t, conn, "'2001:db8::/32'::cidr", netip.MustParsePrefix("2001:db8::/32"))
 	isValue(t, conn, `'\x005c22ff'::bytea`, new([]byte("\x00\\\"\xff")))
-	isValue(t, conn, `'\x005c22ff'::bytea`, [4]byte{0, '\\', '"', 0xff})
 	isValue(t, conn, "7", new(7))
+}
+
+func TestAStringIsBytesUnderACast(t *testing.T) {
+	p, key := plan[string](t, keys.Exact), "\x00\\"
+	if _, err := p.AppendElement(nil, &key, 0); !errors.Is(err, keys.ErrNotText) || !p.NeedsCast(0) {
+		t.Errorf("got %v", err)
+	}
+	p.Cast(0, "bytea")
+	if got, err := p.AppendElement(nil, &key, 0); string(got) != `\\x005c` || err != nil || p.NeedsCast(0) {
+		t.Errorf("got %s, %v", got, err)
+	}
 }

@@ -19,6 +19,15 @@ type arrays[K comparable] struct{ plan *keys.Plan[K] }
 
 func newArrays[K comparable](plan *keys.Plan[K]) arrays[K] { return arrays[K]{plan} }
 
+// noteCasts tells the plan the type that each parameter is cast to.
+func noteCasts[K comparable](plan *keys.Plan[K], text tokens) {
+	for i, token := range text {
+		if n := token.parameter(); n > 0 && n <= len(plan.Parts()) && text.is(i+1, ":") && i+3 < len(text) {
+			plan.Cast(n-1, text[i+3].text)
+		}
+	}
+}
+
 func (a arrays[K]) of(batch []K) (args []any, err error) {
 	args = make([]any, 0, len(a.plan.Parts())+1)
 	text := make([]byte, 0, 2+8*len(batch))
@@ -37,16 +46,18 @@ func (a arrays[K]) of(batch []K) (args []any, err error) {
 	return args, nil
 }
 
-var errNotText = fmt.Errorf("pg: %w: %w; a key for bytea is a *[]byte or a byte array", loaders.ErrBadKey, keys.ErrNotText)
+var errNotText = fmt.Errorf("pg: %w: %w; for bytea, cast the parameter to it or use a *[]byte", loaders.ErrBadKey, keys.ErrNotText)
 
-// validate sets aside the keys that no text column can hold.
+// validate sets aside the keys that their parameters cannot hold.
 func (r *reader[K, Row]) validate(batch []K) (good []K, failed failures[K]) {
 	var text []byte
 	for part := range r.plan.Parts() {
-		for i := 0; i < len(batch) && r.plan.HasText(part); i++ {
+		for i := 0; i < len(batch) && r.plan.MayRefuse(part); i++ {
 			var err error
 			if text, err = r.plan.AppendElement(text[:0], &batch[i], part); errors.Is(err, keys.ErrNotText) {
 				failed.add(batch[i], errNotText)
+			} else if errors.Is(err, keys.ErrNotDay) {
+				failed.add(batch[i], fmt.Errorf("pg: %w: %w", loaders.ErrBadKey, err))
 			}
 		}
 	}

@@ -16,7 +16,7 @@ import (
 	"github.com/fanin-go/fanin/loaders"
 )
 
-var errValuer = errors.New("the key's Value method failed")
+var errValuer = errors.New("the key has no SQL value")
 
 // blamesValue reports an error that one key can cause.
 func blamesValue(err error) bool {

@@ -44,6 +44,8 @@ func (r *reader[K, Row]) parametersFit(ctx context.Context, conn *pgconn.PgConn,
 		switch t, what := types[i], strings.TrimSuffix("the key's "+part.Name, "'s "); {
 		case t.Category != "A":
 			faults = append(faults, fmt.Errorf("parameter $%d has type %s, and gets an array with %s of each load; write = any($%[1]d), or unnest it", i+1, t.Name, what))
+		case t.Name == "bytea[]" && r.plan.NeedsCast(i):
+			faults = append(faults, fmt.Errorf("parameter $%d has type bytea[], and %s has type %v, which is sent as text; write $%[1]d::bytea[]", i+1, what, part.Type))
 		case t.Element != "" && strings.Contains(misfits[part.SQLType()], t.Element):
 			faults = append(faults, fmt.Errorf("parameter $%d has type %s, and %s has type %v; use the column's type, and number the parameters in the order of the key's fields", i+1, t.Name, what, part.Type))
 		}
@@ -60,7 +62,7 @@ func (r *reader[K, Row]) columnsFit(types *pgtype.Map, fields []pgconn.FieldDesc
 	for i, field := range fields {
 		// pgx has no other way to say that it has no plan. The format depends on the exec mode.
 		fails := func(format int16) bool {
-			return strings.HasSuffix(fmt.Sprintf("%T", types.PlanScan(field.DataTypeOID, format, row.targets[i])), ".scanPlanFail")
+			return strings.HasSuffix(fmt.Sprintf("%T", planScan(types, field.DataTypeOID, format, row.targets[i])), ".scanPlanFail")
 		}
 		if fails(pgx.TextFormatCode) && fails(types.FormatCodeForOID(field.DataTypeOID)) {
 			name := "a type that pgx does not know"

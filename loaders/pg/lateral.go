@@ -86,6 +86,7 @@ func newKeyQuery[K comparable](sql string, options []Option) (q keyQuery[K], err
 		return q, err
 	}
 	q.arrays, q.text = newArrays(plan), lex(sql)
+	noteCasts(plan, q.text)
 	if !q.text.isQuery() {
 		return q, errors.New("pg: the SQL must be one query, such as select count(*) from posts where author_id = $1")
 	}

@@ -10,6 +10,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/fanin-go/fanin/internal/keys"
 )
 
 // scanner reads every row into one scratch value, whose fields are looked up
@@ -42,7 +44,7 @@ func newScanner[Row any](rows pgx.Rows, positional bool) (*scanner[Row], error) 
 	}
 	s.plans = make([]pgtype.ScanPlan, len(s.fields))
 	for i, f := range s.fields {
-		s.plans[i] = rows.TypeMap().PlanScan(f.DataTypeOID, f.Format, s.targets[i])
+		s.plans[i] = planScan(rows.TypeMap(), f.DataTypeOID, f.Format, s.targets[i])
 	}
 	return s, nil
 }
@@ -82,13 +84,14 @@ func (s *scanner[Row]) scan(raw [][]byte) (unread []reflect.Value, first error) 
 
 // keyDespite returns the key of a row with unread fields, unless the key is made
 // from one of them: then it changes when they do, or the function panics.
-func keyDespite[K comparable, Row any](unread []reflect.Value, row *Row, keyOf func(*Row) K) (key K, known bool) {
+func keyDespite[K comparable, Row any](unread []reflect.Value, row *Row, keyOf func(*Row) K, plan *keys.Plan[K]) (key K, known bool) {
 	defer func() { _ = recover() }()
-	key = keyOf(row)
+	key, _ = plan.Canonical(keyOf(row)) // it may point into the row
 	for _, field := range unread {
 		vary(field, 4)
 	}
-	return key, keyOf(row) == key
+	varied, _ := plan.Canonical(keyOf(row))
+	return key, varied == key
 }
 
 // vary gives the zero v another value in each part, to a depth of pointers.

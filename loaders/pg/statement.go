@@ -33,6 +33,7 @@ func newStatement[K comparable, Row any](db *pgxpool.Pool, sql string, positiona
 	if r.invalid == nil {
 		r.fingerprint = fmt.Sprintf("%q %t %t %q", sql, positional, r.tenancy.bind, r.tenancy.settings)
 		r.scans, r.inspection.sql = true, sql
+		noteCasts(r.plan, text)
 		r.read = (&statement[K, Row]{r, sql, newArrays(r.plan), positional}).run
 	}
 	return r
@@ -154,7 +155,7 @@ func (s *statement[K, Row]) scan(rows pgx.Rows, keys []K) (found result[K, Row],
 		case s.positional:
 			found.broken = append(found.broken, brokenRow[K]{keys[row.position-1], true, cause})
 		default:
-			key, known := keyDespite(unread, row.scratch, s.keyOf)
+			key, known := keyDespite(unread, row.scratch, s.keyOf, s.plan)
 			found.broken = append(found.broken, brokenRow[K]{key, known, cause})
 		}
 	}
