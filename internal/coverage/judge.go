@@ -149,7 +149,7 @@ func (s Scan) tied(part Part) (columns []string) {
 // idColumns returns a column for each part of the id, or nil.
 func (l *Loader) idColumns(scan Scan) (columns []string) {
 	for part := range l.ID {
-		tied := scan.tied(Part(part))
+		tied := slices.DeleteFunc(scan.tied(Part(part)), func(column string) bool { return slices.Contains(columns, column) })
 		if len(tied) == 0 {
 			return nil
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/fanin-go/fanin/internal/servers/servertest"
 	"github.com/fanin-go/fanin/internal/watch"
 	"github.com/fanin-go/fanin/loaders"
+	"github.com/fanin-go/fanin/loaders/outbox"
 	"github.com/fanin-go/fanin/loaders/pg"
 )
 
@@ -21,7 +22,7 @@ create index on people (boss_id);
 create table orgs (id int8 primary key, name text);
 create table profiles (person_id int8 primary key, bio text);
 create table articles (id int8 primary key, author_id int8, editor_id int8, title text);
-create table tags (id int8 primary key, name text);
+create table tags (id int8 primary key, name text, fans int8[]);
 create table taggings (article_id int8, tag_id int8, primary key (article_id, tag_id));
 create table events (person_id int8, day int, what text) partition by range (day);
 create table events_a partition of events for values from (0) to (10);
@@ -76,13 +77,8 @@ func attach(g *loaders.Group, rules ...watch.Rule) {
 // wantFaults checks that err has a line for each text, and no others.
 func wantFaults(t *testing.T, err error, texts ...string) {
 	t.Helper()
-	if lines := 0; err == nil && len(texts) > 0 || err != nil {
-		if err != nil {
-			lines = strings.Count(err.Error(), "\n") + 1
-		}
-		if lines != len(texts) {
-			t.Fatalf("the report is %v\nwant %q", err, texts)
-		}
+	if err != nil && strings.Count(err.Error(), "\n")+1 != len(texts) {
+		t.Fatalf("the report is %v\nwant %q", err, texts)
 	}
 	mentions(t, err, texts...)
 }
@@ -179,6 +175,7 @@ func TestRulesThatDoNotReachAreReported(t *testing.T) {
 			tables{people}, []string{`Watch("people"), by`}},
 		{`with c as (select * from people) select a.id, b.name from c a join c b on b.id = a.boss_id where a.id = any($1)`, tables{people}, []string{`Watch("people"), by`}},
 		{`select a.person_id as id, b.what as name from events a join events b on a.day = b.day where a.person_id = any($1)`, tables{w("events", "person_id")}, []string{`Watch("events"), by`}},
+		{`select k.id, name from tags join unnest($1::int8[]) k(id) on k.id = any(fans)`, nil, []string{`Watch("tags"), by`}},
 		{`select id, org_name(id) as name from people where id = any($1)`, tables{people, w("orgs", "id")}, []string{"function public.org_name, which reads table orgs"}},
 		{`select id, dynamic(name) as name from people where id = any($1)`, tables{people}, []string{"function public.dynamic, whose text does not show"}},
 		{`select id, name from ranks where id = any($1)`, tables{w("ranks", "id")}, []string{"materialised view ranks"}},
@@ -387,4 +384,40 @@ func TestAFunctionsEarlierStatementsAreJudgedWhenAnOutboxIsAttached(t *testing.T
 	wantCached(t, d, l, false)
 	attach(g, watch.Rule{Table: "people", Columns: []string{"id"}, Kind: "it"})
 	wantCached(t, d, l, true)
+}
+
+func TestListSourcesAreChecked(t *testing.T) {
+	d := newWatchedDatabase(t)
+	declare := func(g *loaders.Group, watched ...loaders.Watched) {
+		loaders.New(g, "list", pg.List[int64, user](d.pool, `select id, title as name from articles where author_id = $1 order by title`), cached, watched...)
+		loaders.New(g, "exists", pg.Scalar[int64, bool](d.pool, `select exists(select from articles where author_id = $1)`), cached, watched...)
+		loaders.New(g, "pages", pg.Pages[int64, user](d.pool, `select id, title as name from articles where author_id = $1`, pg.Paging{OrderBy: "id"}), cached, watched...)
+		attach(g)
+	}
+	g := newGroup(t, loaders.Config{})
+	declare(g, loaders.Watch("articles", "author_id").When("id", "title"))
+	wantFaults(t, g.Check(t.Context()))
+	g = newGroup(t, loaders.Config{})
+	declare(g, loaders.Watch("articles", "id"))
+	const want = `: it reads rows of table articles that its rule on "id" does not reach; add loaders.Watch("articles", "author_id")`
+	wantFaults(t, g.Check(t.Context()), `"list"`+want, `"exists"`+want, `"pages"`+want)
+}
+
+func TestNoWriteIsMissedUnderARealOutbox(t *testing.T) {
+	d := newWatchedDatabase(t)
+	exec(t, d.owner, "insert into orgs values (1, ' of one')")
+	g, source := newGroup(t, loaders.Config{}), pg.One(d.pool, "select id, name from cards where id = any($1)", userID)
+	covered := loaders.New(g, "covered", source, cached, loaders.Watch("people", "id").When("name", "org_id"), loaders.Watch("orgs"))
+	uncovered := loaders.New(g, "uncovered", source, cached, loaders.Watch("people", "id"))
+	wantErr(t, outbox.Start(t.Context(), d.owner, g, outbox.Config{Schema: "box", SingleProcess: true}), nil)
+	wantFaults(t, g.Check(t.Context()), `"uncovered": it reads table orgs`)
+	for _, name := range []string{" of two", " of three"} {
+		exec(t, d.owner, "update orgs set name = $1", name)
+		wantErr(t, g.Sync(t.Context()), nil)
+		wantName(request(t), t, covered, 1, "person 1"+name)
+		wantName(request(t), t, uncovered, 1, "person 1"+name)
+	}
+	if stats := g.Stats().Loaders; stats[0].Uncached != "" || stats[1].Uncached == "" {
+		t.Errorf("the reasons are %q and %q", stats[0].Uncached, stats[1].Uncached)
+	}
 }

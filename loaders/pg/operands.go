@@ -57,7 +57,7 @@ func (ts tokens) split(word string) (parts []tokens) {
 	return append(parts, ts[start:])
 }
 
-// equated returns the sides of "a = b" or "a = ANY (b)", or nil.
+// equated returns the sides of "a = b" or "a = ANY (b)", or nil. The ANY stays.
 func (ts tokens) equated() []tokens {
 	ts = ts.unwrapped()
 	for i := range ts.outside {
@@ -74,9 +74,6 @@ func (ts tokens) equated() []tokens {
 		}
 		if ts.is(end, "all") {
 			return nil
-		}
-		if ts.is(end, "any") {
-			end++
 		}
 		return []tokens{ts[:i], ts[end:]}
 	}

@@ -112,6 +112,9 @@ func (t *ties) equalities(step *node, term expression, text tokens) (found []equ
 
 // parts returns what an operand is known to hold.
 func (t *ties) parts(step *node, term expression, operand tokens) (parts []coverage.Part) {
+	if operand.is(0, "any") {
+		operand = operand[1:]
+	}
 	c, ok := operand.bare(t.folds).column()
 	if !ok {
 		return t.given(operand.bare(t.folds), term)
