@@ -12,6 +12,7 @@ import (
 
 	"github.com/fanin-go/fanin/loaders"
 	"github.com/fanin-go/fanin/loaders/loadertest"
+	"github.com/fanin-go/fanin/loaders/outbox"
 	"github.com/fanin-go/fanin/loaders/sqldb"
 )
 
@@ -96,4 +97,33 @@ func TestGORMTransactions(t *testing.T) {
 		}
 		wantName(request(t), t, b.users, 1, "Eve")
 	}
+}
+
+func TestTheOutboxSeesGORMsWrites(t *testing.T) {
+	f := newFixture(t, "pgx")
+	b, pool := newBlog(t, f, gorm.Config{}), f.pool(t)
+	// The relay sleeps, so that only Sync can show a write.
+	wantErr(t, outbox.Start(t.Context(), pool, f.group, outbox.Config{Schema: "fanin", SingleProcess: true, Interval: time.Hour}), nil)
+	defer f.group.Close(t.Context())
+	for name, write := range map[string]func(context.Context, *User) error{
+		"bare": func(_ context.Context, u *User) error { return b.orm.Save(u).Error },
+		"GORM's transaction": func(_ context.Context, u *User) error {
+			return b.orm.Transaction(func(tx *gorm.DB) error { return tx.Save(u).Error })
+		},
+		"InTx": func(ctx context.Context, u *User) error {
+			return sqldb.InTx(ctx, b.db, func(ctx context.Context, tx *sql.Tx) error { return b.on(ctx, tx).Save(u).Error })
+		},
+	} {
+		ctx := request(t)
+		f.wantCached(t, b.users, 1, must(b.users.Load(ctx, 1)).Name)
+		wantErr(t, write(ctx, &User{1, name}), nil)
+		wantErr(t, f.group.Sync(ctx), nil)
+		wantName(ctx, t, b.users, 1, name)
+		wantName(request(t), t, b.users, 1, name)
+	}
+	ctx := request(t)
+	equal(t, must(b.posts.Load(ctx, 3)), []*Post{})
+	wantErr(t, b.orm.Create(&Post{ID: 3, UserID: 3, Title: "third"}).Error, nil)
+	wantErr(t, f.group.Sync(ctx), nil)
+	equal(t, len(must(b.posts.Load(ctx, 3))), 1)
 }
