@@ -37,23 +37,27 @@ func (b *blog) on(ctx context.Context, conn sqldb.Conn) *gorm.DB {
 	return session
 }
 
-func newBlog(t *testing.T, f *fixture, config gorm.Config) *blog {
+func newBlog(t *testing.T, f *fixture, config gorm.Config, watched bool) *blog {
+	var users, posts []loaders.Watched
+	if watched {
+		users, posts = append(users, loaders.Watch("users", "id")), append(posts, loaders.Watch("posts", "user_id"))
+	}
 	config.Logger = logger.Discard
 	b := &blog{orm: must(gorm.Open(postgres.Open(f.url), &config))}
 	b.db = must(b.orm.DB())
 	t.Cleanup(func() { b.db.Close() })
 	b.users = loaders.New(f.group, "user", sqldb.One(b.db, func(ctx context.Context, conn sqldb.Conn, ids []int64) ([]*User, error) {
 		return gorm.G[*User](b.on(ctx, conn)).Where("id in ?", ids).Find(ctx)
-	}, userID), cached, loaders.Watch("users", "id"))
+	}, userID), cached, users...)
 	b.posts = loaders.New(f.group, "posts", sqldb.Many(b.db, func(ctx context.Context, conn sqldb.Conn, ids []int64) ([]*Post, error) {
 		return gorm.G[*Post](b.on(ctx, conn)).Where("user_id in ?", ids).Order("id").Find(ctx)
-	}, func(p *Post) int64 { return p.UserID }), cached, loaders.Watch("posts", "user_id"))
+	}, func(p *Post) int64 { return p.UserID }), cached, posts...)
 	return b
 }
 
 func TestGORMSources(t *testing.T) {
 	f := newFixture(t, "pgx")
-	b, ctx := newBlog(t, f, gorm.Config{}), request(t)
+	b, ctx := newBlog(t, f, gorm.Config{}, false), request(t)
 	loadertest.ExactBatches(t, f.group, 2, func() {
 		users, errs := b.users.LoadMany(ctx, []int64{2, 9, 1 << 40, 1})
 		equal(t, users, []*User{{2, "Bob"}, nil, nil, {1, "Ada"}})
@@ -69,7 +73,7 @@ func TestGORMSources(t *testing.T) {
 func TestGORMTransactions(t *testing.T) {
 	for _, prepared := range []bool{false, true} {
 		f := newFixture(t, "pgx")
-		b := newBlog(t, f, gorm.Config{PrepareStmt: prepared})
+		b := newBlog(t, f, gorm.Config{PrepareStmt: prepared}, false)
 		wantName(request(t), t, b.users, 1, "Ada")
 		for _, outcome := range []error{errFailed, nil} {
 			wantErr(t, sqldb.InTx(request(t), b.db, func(ctx context.Context, tx *sql.Tx) error {
@@ -101,7 +105,7 @@ func TestGORMTransactions(t *testing.T) {
 
 func TestTheOutboxSeesGORMsWrites(t *testing.T) {
 	f := newFixture(t, "pgx")
-	b, pool := newBlog(t, f, gorm.Config{}), f.pool(t)
+	b, pool := newBlog(t, f, gorm.Config{}, true), f.pool(t)
 	// The relay sleeps, so that only Sync can show a write.
 	wantErr(t, outbox.Start(t.Context(), pool, f.group, outbox.Config{Schema: "fanin", SingleProcess: true, Interval: time.Hour}), nil)
 	defer f.group.Close(t.Context())

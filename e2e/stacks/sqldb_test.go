@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -259,4 +261,20 @@ func TestACommitThatLandsLateIsInvalidated(t *testing.T) {
 func TestASwappedSourceNeedsNoDatabase(t *testing.T) {
 	users := (&fixture{group: loadertest.NewGroup(t, loaders.Config{})}).users()
 	wantName(loadertest.Swap(request(t), t, users, map[int64]*User{1: {1, "Zed"}}), t, users, 1, "Zed")
+}
+
+func TestASharedLoaderRefusesAStandby(t *testing.T) {
+	server := servertest.OwnPostgres(t)
+	f := &fixture{db: open(t, "pgx", server.URL), group: loadertest.NewGroup(t, loaders.Config{})}
+	f.db.SetMaxIdleConns(0) // none would survive the restart
+	exec(t, f.db, "create table users as select 1 id, 'Ada' as name")
+	exec(t, f.db, "checkpoint")
+	var data string
+	wantErr(t, f.db.QueryRow("show data_directory").Scan(&data), nil)
+	signal := filepath.Join(data, "standby.signal")
+	wantErr(t, errors.Join(os.WriteFile(signal, nil, 0o666), os.Chmod(signal, 0o666), server.Restart()), nil)
+
+	_, err := f.users().Load(request(t), 1)
+	equal(t, strings.Contains(fmt.Sprint(err), "standby"), true)
+	wantName(request(t), t, loaders.New(f.group, "private", sqldb.One(f.db, usersByID, userID), loaders.Options{}), 1, "Ada")
 }
