@@ -49,6 +49,7 @@ type Loader[K comparable, V any] struct {
 	memoSize                           atomic.Int32 // of the latest scope
 	nested                             atomic.Int32 // running direct fetches
 	memoHits, scopeCoalesced, unscoped atomic.Uint64
+	statements                         atomic.Uint64
 }
 
 // New declares a loader. Its name is unique in the group.

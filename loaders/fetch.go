@@ -21,16 +21,21 @@ func (m *memo[K, V]) Run(b *batcher.Batch[K, layers.Item[V]]) {
 }
 
 // readSource returns a result for each key, or the error of the whole fetch.
-func (l *Loader[K, V]) readSource(ctx *fetchContext, trip layers.Trip, partition string, keys []K, own *alone[V]) ([]result[V], error) {
-	if results := l.swapped(ctx, keys); results != nil {
-		return layers.Observe(ctx, l.observer(), trip, func(context.Context) ([]result[V], error) { return results, nil })
+func (l *Loader[K, V]) readSource(fetch *fetchContext, trip layers.Trip, partition string, keys []K, own *alone[V]) ([]result[V], error) {
+	if results := l.swapped(fetch, keys); results != nil {
+		return layers.Observe(fetch, l.observer(), trip, func(context.Context) ([]result[V], error) { return results, nil })
 	}
-	return layers.Observe(ctx, l.observer(), trip, func(ctx context.Context) ([]result[V], error) {
+	return layers.Observe(fetch, l.observer(), trip, func(ctx context.Context) ([]result[V], error) {
 		if own != nil {
+			l.statements.Add(1)
 			item, err := own.Load(ctx)
 			return []result[V]{{Value: item}}, l.notAbsence(err)
 		}
-		results, err := (&matcher[K, V]{Loader: l, partition: partition}).fetchSpellings(ctx, keys)
+		m := &matcher[K, V]{Loader: l, partition: partition}
+		results, err := m.fetchSpellings(ctx, keys)
+		if !fetch.counted.Load() {
+			l.statements.Add(m.calls)
+		}
 		if err == nil && len(keys) == 1 && !errors.Is(results[0].Err, ErrBadKey) {
 			err = results[0].Err // the whole batch has failed
 		}

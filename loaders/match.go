@@ -13,6 +13,7 @@ type matcher[K comparable, V any] struct {
 	*Loader[K, V]
 	partition string
 	halvings  int
+	calls     uint64
 	// blamed has the errors that the whole batch gave to single keys.
 	blamed KeyErrors[K]
 	// spelled has the spelling to send for a folded key, where that differs.
@@ -78,6 +79,7 @@ func (l *matcher[K, V]) call(ctx context.Context, keys []K) (map[K]V, KeyErrors[
 	if l.keys.HasPointers() {
 		batch.Canonical = l.lend(sent)
 	}
+	l.calls++
 	found, err := l.source.Fetch(ctx, batch)
 	failed, perKey := errors.AsType[KeyErrors[K]](err)
 	if err != nil && !perKey {

@@ -38,3 +38,13 @@ func TestAnErrorUnderAnotherSpellingIsNotAnAbsence(t *testing.T) {
 		t.Fatalf("got the error %v", err)
 	}
 }
+
+func TestEachCallOfAFetchCountsAsAStatement(t *testing.T) {
+	group := openGroup(t, loaders.Config{})
+	l := loaders.New(group, "code", loaders.Func(func(context.Context, []string) (map[string]int, error) {
+		return map[string]int{"abc": 1}, nil
+	}), loaders.Options{})
+	l.LoadMany(newScope(t), []string{"ABC", "Abc"})
+	stats := group.Stats().Loaders[0]
+	wantEqual(t, "batches and statements", []uint64{stats.Batches, stats.Statements}, []uint64{1, 3})
+}

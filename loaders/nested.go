@@ -22,11 +22,14 @@ type fetchContext struct {
 	shared    bool           // see Batch.Shared
 	gate      *coverage.Gate // nil unless its statements must be seen
 	asked     atomic.Bool    // something has read the partition
+	counted   atomic.Bool    // the source counts its own statements
+
+	// statements is the loader's count, and so also tells loaders apart.
+	statements *atomic.Uint64
 
 	// A direct fetch knows the one that it runs in, and a digest of its own keys.
-	outer  *fetchContext
-	loader member
-	keys   uint64
+	outer *fetchContext
+	keys  uint64
 }
 
 type fetchKey struct{}
@@ -36,7 +39,7 @@ func (l *Loader[K, V]) newFetchContext(ctx, values context.Context, partition st
 	if values != nil {
 		caller = values
 	}
-	c := &fetchContext{values: values, partition: partition, by: l.options.Share.by}
+	c := &fetchContext{values: values, partition: partition, by: l.options.Share.by, statements: &l.statements}
 	c.Context.Context, c.Place = ctx, scope.From(caller)
 	c.Mode, c.Driver = c.Mode|scope.InFetch, nil
 	if c.outer, _ = ctx.Value(fetchKey{}).(*fetchContext); c.outer != nil && partition == "" {
@@ -60,6 +63,9 @@ func (c *fetchContext) Value(key any) any {
 			return nil
 		}
 		return c.gate
+	case scope.StatementsKey:
+		c.counted.Store(true)
+		return c.statements
 	case *partitioner:
 		if key == c.by {
 			return c.ask()
@@ -135,13 +141,12 @@ var nestingSeed = maphash.MakeSeed()
 // descend refuses a direct fetch that would never end: one for the very keys of
 // a fetch around it. A key that is merely among an outer fetch's is no cycle.
 func (l *Loader[K, V]) descend(c *fetchContext, keys []K, running int32) error {
-	c.loader = l
 	for _, key := range keys {
 		c.keys += maphash.Comparable(nestingSeed, key)
 	}
 	depth := 0
 	for outer := c.outer; outer != nil; outer = outer.outer {
-		if outer.keys == c.keys && outer.loader == c.loader && outer.partition == c.partition {
+		if outer.keys == c.keys && outer.statements == c.statements && outer.partition == c.partition {
 			return l.errorf("a cycle: its fetch loads keys that need themselves; keep the ids in the value, and load them in a resolver")
 		}
 		depth++

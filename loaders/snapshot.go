@@ -73,6 +73,7 @@ func (l *Loader[K, V]) stats(flights *layers.Flights, batches []batcher.Status) 
 	s := LoaderStats{
 		Name: l.name, Kind: l.options.Kind, Sharing: l.options.Share.String(),
 		MemoHits: l.memoHits.Load(), ScopeCoalesced: l.scopeCoalesced.Load(), Unscoped: l.unscoped.Load(),
+		Statements: l.statements.Load(),
 		SourceKeys: uint64(size.Sum), BatchSize: Histogram(size), Wait: Histogram(wait), SourceLatency: Histogram(latency),
 		Errors: ErrorStats{Source: source.Failed.Load(), SourceTimeout: source.TimedOut.Load(), QueueFull: source.Refused.Load()},
 	}

@@ -70,6 +70,9 @@ type LoaderStats struct {
 	// SourceKeys counts the keys that were sent to the source, in Batches.
 	SourceKeys uint64 `json:"sourceKeys"`
 	Batches    uint64 `json:"batches"`
+	// Statements counts what the source sent for them, with retries and the
+	// searches for bad keys. Outside package pg, each call of a fetch is one.
+	Statements uint64 `json:"statements"`
 	// ScopeCoalesced counts loads that joined another load of their scope, and
 	// GroupCoalesced those that joined another scope's flight.
 	ScopeCoalesced uint64 `json:"scopeCoalesced"`

@@ -66,6 +66,7 @@ func emitLoader(s *scrape, l loaders.LoaderStats) {
 	})
 	s.counters("batches_total", "Source batches, by why they left.", loader, "reason", l.Reasons)
 	s.counter("source_keys_total", "Keys sent to the source.", l.SourceKeys, loader)
+	s.counter("statements_total", "Statements that the source sent, with retries and searches for bad keys.", l.Statements, loader)
 	s.counter("stale_total", "Keys answered with an expired value.", l.Stale, loader)
 	s.counter("unscoped_total", "Keys loaded outside an open scope.", l.Unscoped, loader)
 	s.counter("oversized_total", "Values that were served but were too large to cache.", l.Oversized, loader)

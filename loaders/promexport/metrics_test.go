@@ -23,7 +23,7 @@ func TestEachStatisticReachesItsOwnSeries(t *testing.T) {
 			Outbox:   &loaders.OutboxStats{Pending: 16, LagMs: 17000, Relayed: 18, Failing: true},
 			Executor: &loaders.ExecutorStats{Operations: 47, FallbackOperations: 48, FallbackFields: 49},
 			Loaders: []loaders.LoaderStats{{
-				Name: "user", MemoHits: 19, ProcessHits: 20, RedisHits: 21, SourceKeys: 22, ScopeCoalesced: 23, GroupCoalesced: 24,
+				Name: "user", MemoHits: 19, ProcessHits: 20, RedisHits: 21, SourceKeys: 22, Statements: 50, ScopeCoalesced: 23, GroupCoalesced: 24,
 				Stale: 25, Unscoped: 26, Oversized: 27, Queued: 28, Reasons: map[string]uint64{"idle": 29, "full": 30},
 				Errors:        loaders.ErrorStats{Source: 31, SourceTimeout: 32, Redis: 33, RedisTimeout: 34, Codec: 35, Policy: 36, QueueFull: 37},
 				Shadow:        loaders.ShadowStats{Match: 38, Mismatch: 39, Superseded: 40, Filled: 41, Dropped: 42, Failed: 43},
@@ -41,7 +41,7 @@ func TestEachStatisticReachesItsOwnSeries(t *testing.T) {
 		"invalidations_total": 13, "invalidations_failed_total": 14, "invalidations_pending": 15,
 		"outbox_pending": 16, "outbox_lag_seconds": 17, "outbox_relayed_total": 18, "outbox_failing": 1,
 		"operations_total level": 47, "operations_total gqlgen": 48, "fallback_fields_total": 49,
-		"hits_total memo": 19, "hits_total process": 20, "hits_total redis": 21, "source_keys_total": 22,
+		"hits_total memo": 19, "hits_total process": 20, "hits_total redis": 21, "source_keys_total": 22, "statements_total": 50,
 		"coalesced_total scope": 23, "coalesced_total group": 24,
 		"stale_total": 25, "unscoped_total": 26, "oversized_total": 27, "queued_keys": 28, "batches_total idle": 29, "batches_total full": 30,
 		"errors_total source": 31, "errors_total source_timeout": 32, "errors_total redis": 33, "errors_total redis_timeout": 34,

@@ -129,7 +129,7 @@ function loaderCard(now, l) {
       panel(heading(plural(loads(l), "load")), chart(layers.map((layer) => [layer.tone, rates(own(layer.of))]), perSecond),
         list(layers.filter((layer) => layer.of(l)).map((layer) => [layer.label, percent(layer.of(l), loads(l)), layer.tone]))),
       panel(heading("Batch sizes"), sizes(l.batchSize),
-        list([["Batches", count(l.batches)], ["Mean keys", l.batches ? count(l.sourceKeys / l.batches) : "–"], ["Queued now", count(now.queued)]])),
+        list([["Batches", count(l.batches)], ["Statements", count(l.statements)], ["Mean keys", l.batches ? count(l.sourceKeys / l.batches) : "–"], ["Queued now", count(now.queued)]])),
       panel(heading("Latency, p50 / p99"), chart([["source", steps.map(own(meanMs))]], duration, "peak mean"),
         list([["Source", spread(l.sourceLatency)], ["Wait to leave", spread(l.wait)]])),
       panel(heading("Why batches left"), list(reasons.map(([reason, n]) => [reasonLabels[reason] ?? reason, percent(n, l.batches)]), "None has left")),
