@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"math/bits"
 	"reflect"
+	"sync/atomic"
 
+	"github.com/fanin-go/fanin/internal/scope"
 	"github.com/fanin-go/fanin/loaders"
 )
 
@@ -21,29 +23,22 @@ const (
 // fetch reads a batch's rows, and sets aside the keys that Postgres refuses
 // or whose rows cannot be scanned.
 func (r *reader[K, Row]) fetch(ctx context.Context, batch loaders.Batch[K]) (found result[K, Row], failed failures[K], err error) {
+	s := search[K, Row]{reader: r, batch: batch, statements: scope.Statements(ctx)}
 	if !isText(batch.Partition) && r.tenancy.used() {
 		return found, nil, errors.New("pg: the partition's name holds a NUL or invalid UTF-8")
+	}
+	if s.schemaLabel, err = r.tenancy.schemaLabel(batch.Partition); err != nil {
+		return found, nil, explain[K](ctx, err)
 	}
 	good, failed := r.validate(batch.Keys)
 	if len(good) == 0 {
 		return found, failed, nil
 	}
-	s := search[K, Row]{reader: r, batch: batch, failed: failed}
+	s.failed = failed
 	if err := s.run(ctx, good); err != nil {
 		return found, nil, explain[K](ctx, err)
 	}
 	return s.found, s.failed, nil
-}
-
-// readSettled reads again if the schema has changed since the statement was judged.
-func (r *reader[K, Row]) readSettled(ctx context.Context, keys []K, partition string) (found result[K, Row], err error) {
-	for range 3 {
-		if found, err = r.read(ctx, keys, partition); !errors.Is(err, errChanged) {
-			break
-		}
-		r.verdicts.forget()
-	}
-	return found, err
 }
 
 // search halves a batch that failed on a value or a row until each bad key is
@@ -58,6 +53,11 @@ type search[K comparable, Row any] struct {
 	refusals, misreads int
 	// accepted and scanned are set once some keys, and some row, were good.
 	accepted, scanned bool
+	// refusedBy has the connections on which a statement has failed on a value.
+	refusedBy map[*server]bool
+
+	schemaLabel string
+	statements  *atomic.Uint64
 }
 
 func (s *search[K, Row]) run(ctx context.Context, keys []K) error {
@@ -65,7 +65,7 @@ func (s *search[K, Row]) run(ctx context.Context, keys []K) error {
 	switch {
 	case blamesRow(cause):
 	case blamesValue(cause):
-		if _, err := s.readSettled(ctx, []K{}, s.batch.Partition); err != nil {
+		if _, err := s.readSettled(ctx, []K{}, nil); err != nil {
 			return err
 		}
 	default:
@@ -76,7 +76,7 @@ func (s *search[K, Row]) run(ctx context.Context, keys []K) error {
 
 // try keeps the rows of some keys, unless it cannot tell which of them failed.
 func (s *search[K, Row]) try(ctx context.Context, keys []K) error {
-	found, err := s.readSettled(ctx, keys, s.batch.Partition)
+	found, err := s.readAsked(ctx, keys)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"net"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -28,6 +29,21 @@ func blamesValue(err error) bool {
 		return strings.HasPrefix(server.Code, "22") && server.Code != divisionByZero || server.Code == domainCheck
 	}
 	return errors.Is(err, errValuer) || failedToEncode(err) && !lacksEncoding(err)
+}
+
+// outdated reports that a statement's columns have changed since it was prepared
+// or described. Unlike a message, a routine's name is never translated.
+func outdated(err error) bool {
+	server, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && (server.Code == "0A000" && server.Routine == "RevalidateCachedQuery" ||
+		server.Code == "08P01" && server.Routine == "PortalSetResultFormat")
+}
+
+// mismatchesType reports that Postgres could not combine the types in a statement.
+func mismatchesType(err error) bool {
+	const noOperator, ambiguousOperator, mismatch, noCast = "42883", "42725", "42804", "42846"
+	server, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && slices.Contains([]string{noOperator, ambiguousOperator, mismatch, noCast}, server.Code)
 }
 
 // blamesRow reports an error that one row can cause.

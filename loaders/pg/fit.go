@@ -55,7 +55,7 @@ func (r *reader[K, Row]) parametersFit(ctx context.Context, conn *pgconn.PgConn,
 
 // columnsFit compares a statement's results with the row.
 func (r *reader[K, Row]) columnsFit(types *pgtype.Map, fields []pgconn.FieldDescription) (faults []error) {
-	row, err := newScanner[Row](described{types: types, fields: fields}, r.keyOf == nil)
+	row, err := newScanner[Row](described{types: types, fields: fields}, r.keyOf == nil, r.spare)
 	if err != nil {
 		return []error{err}
 	}
@@ -64,7 +64,7 @@ func (r *reader[K, Row]) columnsFit(types *pgtype.Map, fields []pgconn.FieldDesc
 		fails := func(format int16) bool {
 			return strings.HasSuffix(fmt.Sprintf("%T", planScan(types, field.DataTypeOID, format, row.targets[i])), ".scanPlanFail")
 		}
-		if fails(pgx.TextFormatCode) && fails(types.FormatCodeForOID(field.DataTypeOID)) {
+		if row.targets[i] != nil && fails(pgx.TextFormatCode) && fails(types.FormatCodeForOID(field.DataTypeOID)) {
 			name := "a type that pgx does not know"
 			if t, ok := types.TypeForOID(field.DataTypeOID); ok {
 				name = "type " + t.Name

@@ -14,6 +14,8 @@ import (
 var errPartitionIgnored = errors.New("the loader is partitioned, but its query function never read the partition, so each partition would get the rows of all; " +
 	"pass loaders.Partition(ctx) to the query, or add pg.SetPartition, or pg.SameForAll() if the rows are the same for all")
 
+var errSchemaIgnored = errors.New("the query function returned rows without using its Conn, and only that leads to the partition's schema; run the query on the Conn, and not on the pool")
+
 // newFunction returns a reader over a query function.
 func newFunction[K comparable, Row any](db *pgxpool.Pool, query func(context.Context, Conn, []K) ([]Row, error), options []Option) *reader[K, Row] {
 	r := newReader[K, Row](db, options)
@@ -21,10 +23,16 @@ func newFunction[K comparable, Row any](db *pgxpool.Pool, query func(context.Con
 	r.require(!r.tenancy.bind, "BindPartition needs SQL; in a function, pass loaders.Partition(ctx) to the query")
 	r.read = func(ctx context.Context, keys []K, partition string) (result[K, Row], error) {
 		var rows []Row
-		checked := &lentConn[K, Row]{Conn: db, source: r, keys: keys, partition: partition, mayCache: r.mayCache(ctx), witness: witnessOf(ctx)}
+		checked := &lentConn[K, Row]{Conn: db, source: r, attempt: attemptOf(ctx), keys: keys, partition: partition, mayCache: r.mayCache(ctx), witness: witnessOf(ctx)}
 		call := func(ctx context.Context) (err error) {
 			defer func() { err = cmp.Or(checked.end(err == nil, len(rows) > 0), err) }()
 			rows, err = query(ctx, checked, keys)
+			if !checked.borrowed.Load() {
+				checked.attempt.sends(1, nil) // it may have used the pool itself
+				if r.tenancy.schema && len(rows) > 0 {
+					return errSchemaIgnored
+				}
+			}
 			if err == nil {
 				err = checked.checkPool(ctx)
 			}
@@ -33,18 +41,20 @@ func newFunction[K comparable, Row any](db *pgxpool.Pool, query func(context.Con
 		// The function may load from other loaders while it holds a
 		// transaction, so it gets a session in which those take turns.
 		lend := func(ctx context.Context, tx pgx.Tx) error {
-			ctx, lent := newSession(ctx, db, tx)
-			lent.lender = ctx // those loads outlast a cancellation, but not this fetch
-			defer lent.end()
-			checked.tx, checked.server = share(lent, tx), serverOf(tx.Conn())
-			checked.Conn = checked.tx
-			return call(ctx)
+			return r.tenancy.inSchema(ctx, tx.Conn(), partition, func(ctx context.Context) error {
+				ctx, lent := newSession(ctx, db, tx)
+				lent.lender = ctx // those loads outlast a cancellation, but not this fetch
+				defer lent.end()
+				checked.tx, checked.server = share(lent, tx), serverOf(tx.Conn())
+				checked.Conn = checked.tx
+				return call(ctx)
+			})
 		}
 
 		inTx, err := inTransaction(ctx, db, r.tenancy, partition, lend)
 		switch {
 		case inTx:
-		case len(r.tenancy.settings) == 0:
+		case len(r.tenancy.settings) == 0 && !r.tenancy.schema:
 			err = call(ctx)
 		default:
 			var conn *pgxpool.Conn
@@ -52,7 +62,7 @@ func newFunction[K comparable, Row any](db *pgxpool.Pool, query func(context.Con
 				break
 			}
 			defer release(ctx, conn)
-			begin := pgx.TxOptions{BeginQuery: "begin" + r.tenancy.set(partition)}
+			begin := pgx.TxOptions{BeginQuery: "begin" + r.tenancy.setSettings(partition)}
 			err = pgx.BeginTxFunc(ctx, conn, begin, func(tx pgx.Tx) error { return lend(ctx, tx) })
 		}
 		if err != nil {
@@ -62,9 +72,12 @@ func newFunction[K comparable, Row any](db *pgxpool.Pool, query func(context.Con
 			return result[K, Row]{}, errPartitionIgnored
 		}
 		// Pointers into rows would let one cached row keep them all alive.
-		found := result[K, Row]{rows: make([]*Row, len(rows))}
+		found := result[K, Row]{rows: make([]*Row, 0, len(rows))}
+		crossing := crossingOf[K](ctx)
 		for i := range rows {
-			found.rows[i] = new(rows[i])
+			if crossing == nil || !crossing.drops(r.keyOf(&rows[i])) {
+				found.rows = append(found.rows, new(rows[i]))
+			}
 		}
 		return found, nil
 	}

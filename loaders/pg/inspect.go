@@ -11,6 +11,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fanin-go/fanin/internal/coverage"
 	"github.com/fanin-go/fanin/loaders"
@@ -83,11 +84,21 @@ func (r *reader[K, Row]) idPart(part int) []coverage.Part {
 // rehearse calls a query function with no keys, so that it shows its statements.
 // It has no request to serve, so its own errors and panics say nothing.
 func (r *reader[K, Row]) rehearse(ctx context.Context, request coverage.Request) []error {
-	if err := r.db.Ping(ctx); err != nil {
+	partition := cmp.Or(request.Partition, anyPartition)
+	err := r.db.AcquireFunc(ctx, func(conn *pgxpool.Conn) (err error) {
+		if r.tenancy.schema {
+			partition, err = r.tenancy.specimen(ctx, conn.Conn().PgConn(), request.Partition, "")
+			return err
+		}
+		return conn.Ping(ctx)
+	})
+	if errors.Is(err, coverage.ErrNeedsPartition) {
+		return nil
+	} else if err != nil {
 		return []error{fmt.Errorf("pg: %w", err)}
 	}
 	defer func() { _ = recover() }()
-	_, _ = r.read(context.WithValue(ctx, coverage.WitnessKey{}, request.Witness), nil, cmp.Or(request.Partition, anyPartition))
+	_, _ = r.read(context.WithValue(ctx, coverage.WitnessKey{}, request.Witness), nil, partition)
 	return nil
 }
 
@@ -184,7 +195,14 @@ func (r *reader[K, Row]) inspectOnPool(ctx context.Context, request coverage.Req
 // inspectOn needs the connection to itself. The planner evaluates a policy's reading
 // of the partition, which may refuse a made-up one. A real one's error could quote it.
 func (r *reader[K, Row]) inspectOn(ctx context.Context, conn *pgx.Conn, request coverage.Request, in inspection) (reading coverage.Reading, err error) {
-	for _, partition := range slices.Compact([]string{anyPartition, cmp.Or(request.Partition, anyPartition)}) {
+	partitions := slices.Compact([]string{anyPartition, cmp.Or(request.Partition, anyPartition)})
+	if r.tenancy.schema {
+		partitions = partitions[:1]
+		if partitions[0], err = r.tenancy.specimen(ctx, conn.PgConn(), request.Partition, in.sql); err != nil {
+			return reading, err
+		}
+	}
+	for _, partition := range partitions {
 		reading, err = r.inspectAs(ctx, conn, request, in, partition)
 		server, ok := errors.AsType[*pgconn.PgError](err)
 		if !ok || unavailable(err) {
@@ -206,7 +224,12 @@ func hintOf(err *pgconn.PgError) string {
 
 func (r *reader[K, Row]) inspectAs(ctx context.Context, conn *pgx.Conn, request coverage.Request, in inspection, partition string) (coverage.Reading, error) {
 	s := survey{conn: conn.PgConn(), parts: in.parts, settings: r.tenancy.settings, folds: request.Folds}
-	err := withPlan(ctx, s.conn, r.tenancy.set(partition), "", func(*node) error {
+	setUp := r.tenancy.set(partition)
+	if r.tenancy.schema {
+		s.schema = r.tenancy.prefix + partition
+		setUp += "; " + r.tenancy.ownTables(partition, lex(in.sql).bareTables())
+	}
+	err := withPlan(ctx, s.conn, setUp, "", func(*node) error {
 		if request.Faults && r.inspection.sql != "" {
 			described, err := s.conn.Prepare(ctx, "", in.sql, nil)
 			if err != nil {

@@ -65,7 +65,9 @@ func newLateral[K comparable, Row any](db *pgxpool.Pool, sql, alias string, opti
 	if err != nil {
 		return &reader[K, Row]{invalid: err}
 	}
-	return newStatement[K, Row](db, q.join("fanin_rows.*", q.query, alias), true, options)
+	r := newStatement[K, Row](db, q.join("fanin_rows.*", q.query, alias), true, options)
+	r.spare = spareColumns[Row](q.text) // only the user's star counts
+	return r
 }
 
 // keyQuery is a query for one key, rewritten for a lateral join with a batch's keys.

@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/fanin-go/fanin/internal/coverage"
 )
@@ -18,6 +20,7 @@ import (
 type lentConn[K comparable, Row any] struct {
 	Conn      // the pool, or tx
 	source    *reader[K, Row]
+	attempt   *attempt
 	keys      []K
 	partition string
 	mayCache  bool
@@ -140,6 +143,7 @@ func (c *lentConn[K, Row]) admit(ctx context.Context, l loan, queries ...*pgx.Qu
 	for _, p := range protections {
 		checks = append(checks, c.expect(p.stampSQL, p.confirm))
 	}
+	c.attempt.sends(len(queries), l.server)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.unconfirmed += len(checks)
@@ -177,7 +181,7 @@ func (c *lentConn[K, Row]) judge(ctx context.Context, l loan, query *pgx.QueuedQ
 			}
 		}
 	}
-	c.saw(ctx, l, sql, args)
+	c.saw(ctx, l, strings.TrimSuffix(sql, c.attempt.label), args)
 	r := c.source
 	if !r.tenancy.secured() && !slices.ContainsFunc(args, isList) {
 		return nil, nil
@@ -245,6 +249,7 @@ func (c *lentConn[K, Row]) Query(ctx context.Context, sql string, args ...any) (
 		}
 		return end()
 	})
+	sql = c.attempt.text(sql)
 	query := &pgx.QueuedQuery{SQL: sql, Arguments: args}
 	checks, err := c.admit(ctx, l, query)
 	options, _ := splitOptions(args)
@@ -278,6 +283,9 @@ func (c *lentConn[K, Row]) SendBatch(ctx context.Context, batch *pgx.Batch) pgx.
 	if err != nil {
 		return &bufferedBatch{err: err}
 	}
+	if c.attempt.label != "" {
+		batch = c.labelled(batch)
+	}
 	checks, err := c.admit(ctx, l, batch.QueuedQueries...)
 	if err != nil {
 		l.release()
@@ -288,6 +296,26 @@ func (c *lentConn[K, Row]) SendBatch(ctx context.Context, batch *pgx.Batch) pgx.
 	}
 	results := l.SendBatch(ctx, batch)
 	return lentBatch{results, c.once(l, results.Close)}
+}
+
+// labelled returns a copy of a batch, with its statements as they are sent.
+func (c *lentConn[K, Row]) labelled(batch *pgx.Batch) *pgx.Batch {
+	labelled := *batch
+	labelled.QueuedQueries = nil
+	for _, query := range batch.QueuedQueries {
+		labelled.Queue(c.attempt.text(query.SQL), query.Arguments...).Fn = query.Fn
+	}
+	return &labelled
+}
+
+func (c *lentConn[K, Row]) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
+	c.attempt.sends(1, c.server)
+	return c.Conn.Exec(ctx, c.attempt.text(sql), args...)
+}
+
+func (c *lentConn[K, Row]) CopyFrom(ctx context.Context, table pgx.Identifier, columns []string, rows pgx.CopyFromSource) (int64, error) {
+	c.attempt.sends(1, c.server)
+	return c.Conn.CopyFrom(ctx, table, columns, rows)
 }
 
 // withChecks makes one round trip of queries and checks. Closing its results reads

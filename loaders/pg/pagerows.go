@@ -33,7 +33,7 @@ func (p *pager[K, Row]) readShapes(ctx context.Context, batch []PageKey[K], part
 		s := statement[PageKey[K], pageRow[Row]]{reader: p.reader, sql: p.sql(shape)}
 		var part result[PageKey[K], pageRow[Row]]
 		if err := s.send(ctx, partition, args, func(rows pgx.Rows) (err error) {
-			part, err = scanPages[K, Row](rows, group)
+			part, err = scanPages[K, Row](rows, group, p.spare)
 			return err
 		}); err != nil {
 			return found, err
@@ -84,7 +84,7 @@ func (p *pager[K, Row]) arguments(group []pageRequest[K], partition string) ([]a
 	return args, nil
 }
 
-func scanPages[K comparable, Row any](rows pgx.Rows, group []pageRequest[K]) (found result[PageKey[K], pageRow[Row]], err error) {
+func scanPages[K comparable, Row any](rows pgx.Rows, group []pageRequest[K], spare func(pgconn.FieldDescription) bool) (found result[PageKey[K], pageRow[Row]], err error) {
 	defer rows.Close()
 	order := group[0].shape.order
 	var node *scanner[Row]
@@ -101,7 +101,7 @@ func scanPages[K comparable, Row any](rows pgx.Rows, group []pageRequest[K]) (fo
 		fields, raw := rows.FieldDescriptions(), rows.RawValues()
 		last := len(raw) - 1
 		if node == nil {
-			if node, err = newScanner[Row](leadingColumns{rows, fields[:last]}, true); err != nil {
+			if node, err = newScanner[Row](leadingColumns{rows, fields[:last]}, true, spare); err != nil {
 				return found, err
 			}
 		}

@@ -74,6 +74,8 @@ func (p *pager[K, Row]) declare(sql string, paging Paging, options []Option) (er
 	}
 	p.whole = newStatement[K, Row](p.db, p.query.join("fanin_rows.*", p.query.query, "fanin_rows")+"\norder by "+columns.String(), true, options)
 	p.fingerprint = fmt.Sprintf("%s %q %d %d", p.whole.fingerprint, lists, p.defaultSize, p.maxSize)
+	p.spare = spareColumns[Row](p.query.text) // only the user's star counts
+	p.whole.spare = p.spare
 	p.scans, p.read = true, p.readShapes
 	return p.whole.invalid
 }

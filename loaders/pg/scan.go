@@ -24,8 +24,9 @@ type scanner[Row any] struct {
 	plans    []pgtype.ScanPlan
 }
 
-// newScanner asks pgx where in a Row each column goes.
-func newScanner[Row any](rows pgx.Rows, positional bool) (*scanner[Row], error) {
+// newScanner asks pgx where in a Row each column goes. If spare is not nil, it
+// says which columns may go nowhere.
+func newScanner[Row any](rows pgx.Rows, positional bool, spare func(pgconn.FieldDescription) bool) (*scanner[Row], error) {
 	s := &scanner[Row]{fields: rows.FieldDescriptions()}
 	probe := &targetProbe{CollectableRow: rows, fields: s.fields}
 	at := -1
@@ -36,14 +37,28 @@ func newScanner[Row any](rows pgx.Rows, positional bool) (*scanner[Row], error) 
 		probe.fields = slices.Delete(slices.Clone(s.fields), at, at+1)
 	}
 	var err error
-	if s.scratch, err = pgx.RowToAddrOfStructByName[Row](probe); err != nil {
+	skipped := func(int) bool { return false }
+	if s.scratch, err = pgx.RowToAddrOfStructByName[Row](probe); err != nil && spare != nil {
+		kept := make([]bool, len(s.fields))
+		probe.fields, skipped = nil, func(i int) bool { return !kept[i] }
+		for i, f := range s.fields {
+			if kept[i] = i != at && !spare(f); kept[i] {
+				probe.fields = append(probe.fields, f)
+			}
+		}
+		s.scratch, err = pgx.RowToAddrOfStructByName[Row](probe)
+	}
+	if err != nil {
 		return nil, fmt.Errorf(`the columns do not match %v (each column needs a field, and each field a column or the tag db:"-"): %w`, reflect.TypeFor[Row](), err)
 	}
-	if s.targets = probe.targets; positional {
-		s.targets = slices.Insert(s.targets, at, any(&s.position))
-	}
-	s.plans = make([]pgtype.ScanPlan, len(s.fields))
+	s.targets, s.plans = probe.targets, make([]pgtype.ScanPlan, len(s.fields))
 	for i, f := range s.fields {
+		if i == at {
+			s.targets = slices.Insert(s.targets, i, any(&s.position))
+		} else if skipped(i) {
+			s.targets = slices.Insert(s.targets, i, nil)
+			continue
+		}
 		s.plans[i] = planScan(rows.TypeMap(), f.DataTypeOID, f.Format, s.targets[i])
 	}
 	return s, nil
@@ -68,6 +83,9 @@ func (p *targetProbe) Scan(targets ...any) error {
 func (s *scanner[Row]) scan(raw [][]byte) (unread []reflect.Value, first error) {
 	*s.scratch, s.position = *new(Row), 0
 	for i, plan := range s.plans {
+		if plan == nil {
+			continue
+		}
 		err := plan.Scan(raw[i], s.targets[i])
 		if err == nil {
 			continue

@@ -86,7 +86,10 @@ type reader[K comparable, Row any] struct {
 	// invalid says what is wrong with the declaration.
 	invalid    error
 	verdicts   verdicts
+	edition    edition
 	inspection inspection
+	// spare is nil unless the statement has a star.
+	spare func(pgconn.FieldDescription) bool
 	// keyOf is nil if rows name their key by its position.
 	keyOf func(*Row) K
 	// read runs the statement once.
@@ -129,7 +132,7 @@ func (r *reader[K, Row]) check(options loaders.Options) error {
 	}
 	if r.scans && options.Share.Partitioned() && !r.tenancy.used() && !r.tenancy.allCommon {
 		return errors.New("pg: the loader is partitioned, but its SQL never gets the partition, so each partition would read the rows of all; " +
-			"add pg.BindPartition or pg.SetPartition, or pg.SameForAll() if the rows are the same for all")
+			"add pg.BindPartition, pg.SetPartition or pg.SetSchema, or pg.SameForAll() if the rows are the same for all")
 	}
 	if err := r.tenancy.check(options.Share); err != nil || r.db != nil {
 		return err

@@ -32,8 +32,12 @@ func newStatement[K comparable, Row any](db *pgxpool.Pool, sql string, positiona
 	r.require(reflect.TypeFor[Row]().Kind() == reflect.Struct, fmt.Sprintf("rows scan into structs, and %v is none", reflect.TypeFor[Row]()))
 	if r.invalid == nil {
 		r.fingerprint = fmt.Sprintf("%q %t %t %q", sql, positional, r.tenancy.bind, r.tenancy.settings)
+		if r.tenancy.schema {
+			r.fingerprint += fmt.Sprintf(" %q", r.tenancy.prefix)
+		}
 		r.scans, r.inspection.sql = true, sql
 		noteCasts(r.plan, text)
+		r.spare = spareColumns[Row](text)
 		r.read = (&statement[K, Row]{r, sql, newArrays(r.plan), positional}).run
 	}
 	return r
@@ -48,7 +52,7 @@ func (s *statement[K, Row]) run(ctx context.Context, keys []K, partition string)
 		args = append(args, partition)
 	}
 	err = s.send(ctx, partition, args, func(rows pgx.Rows) (err error) {
-		found, err = s.scan(rows, keys)
+		found, err = s.scan(rows, keys, crossingOf[K](ctx))
 		return err
 	})
 	return found, err
@@ -56,9 +60,14 @@ func (s *statement[K, Row]) run(ctx context.Context, keys []K, partition string)
 
 // send runs the statement in the caller's transaction, or else on the pool.
 func (s *statement[K, Row]) send(ctx context.Context, partition string, args []any, scan func(pgx.Rows) error) error {
-	mayCache := s.mayCache(ctx)
+	mayCache, sql := s.mayCache(ctx), attemptOf(ctx).text(s.sql)
+	query := func(ctx context.Context, conn *pgx.Conn, settings []string) error {
+		return s.tenancy.inSchema(ctx, conn, partition, func(ctx context.Context) error {
+			return s.query(ctx, conn, sql, mayCache, settings, partition, args, scan)
+		})
+	}
 	inTx, err := inTransaction(ctx, s.db, s.tenancy, partition, func(ctx context.Context, tx pgx.Tx) error {
-		return s.query(ctx, tx.Conn(), mayCache, nil, partition, args, scan)
+		return query(ctx, tx.Conn(), nil)
 	})
 	if inTx {
 		return err
@@ -68,12 +77,12 @@ func (s *statement[K, Row]) send(ctx context.Context, partition string, args []a
 		return err
 	}
 	defer release(ctx, conn)
-	return s.query(ctx, conn.Conn(), mayCache, s.tenancy.settings, partition, args, scan)
+	return query(ctx, conn.Conn(), s.tenancy.settings)
 }
 
 // query puts the partition in settings, and runs the statement between its checks.
-func (s *statement[K, Row]) query(ctx context.Context, conn *pgx.Conn, mayCache bool, settings []string, partition string, args []any, scan func(pgx.Rows) error) error {
-	v, err := s.admit(ctx, conn, partition, mayCache)
+func (s *statement[K, Row]) query(ctx context.Context, conn *pgx.Conn, sql string, mayCache bool, settings []string, partition string, args []any, scan func(pgx.Rows) error) error {
+	v, err := s.admit(ctx, conn, sql, partition, mayCache)
 	if err != nil {
 		return err
 	}
@@ -83,9 +92,10 @@ func (s *statement[K, Row]) query(ctx context.Context, conn *pgx.Conn, mayCache 
 			return err
 		}
 	}
+	attemptOf(ctx).sends(1, server)
 	probe := mayCache && !server.primary.Load()
 	if !probe && len(settings) == 0 && v.protection == nil {
-		rows, err := conn.Query(ctx, s.sql, args...)
+		rows, err := conn.Query(ctx, sql, args...)
 		if err != nil {
 			return err
 		}
@@ -100,7 +110,7 @@ func (s *statement[K, Row]) query(ctx context.Context, conn *pgx.Conn, mayCache 
 	for _, setting := range settings {
 		batch.Queue(setLocal, setting, partition)
 	}
-	batch.Queue(s.sql, args...).Query(scan)
+	batch.Queue(sql, args...).Query(scan)
 	if v.protection != nil {
 		batch.Queue(v.protection.stampSQL).QueryRow(v.protection.confirm)
 	}
@@ -108,11 +118,11 @@ func (s *statement[K, Row]) query(ctx context.Context, conn *pgx.Conn, mayCache 
 }
 
 // admit keeps only a good verdict, so that a mended database needs no restart.
-func (s *statement[K, Row]) admit(ctx context.Context, conn *pgx.Conn, partition string, shared bool) (*verdict, error) {
-	if v := s.verdicts.get(s.sql); v != nil && (v.shared || !shared) {
+func (s *statement[K, Row]) admit(ctx context.Context, conn *pgx.Conn, sql, partition string, shared bool) (*verdict, error) {
+	if v := s.verdicts.get(sql); v != nil && (v.shared || !shared) {
 		return v, nil
 	}
-	v, err := s.tenancy.judge(ctx, conn, s.sql, partition, shared)
+	v, err := s.tenancy.judge(ctx, conn, sql, partition, shared)
 	if err != nil {
 		return nil, err
 	}
@@ -126,18 +136,18 @@ func (s *statement[K, Row]) admit(ctx context.Context, conn *pgx.Conn, partition
 			return nil, err
 		}
 	}
-	s.verdicts.put(s.sql, v)
+	s.verdicts.put(sql, v)
 	return v, nil
 }
 
 // scan gives each row an allocation of its own, so that a cached row does not
 // keep the rest of its batch alive.
-func (s *statement[K, Row]) scan(rows pgx.Rows, keys []K) (found result[K, Row], err error) {
+func (s *statement[K, Row]) scan(rows pgx.Rows, keys []K, crossing *crossing[K]) (found result[K, Row], err error) {
 	defer rows.Close()
 	var row *scanner[Row]
 	for rows.Next() {
 		if row == nil {
-			if row, err = newScanner[Row](rows, s.positional); err != nil {
+			if row, err = newScanner[Row](rows, s.positional, s.spare); err != nil {
 				return found, err
 			}
 			found.rows = make([]*Row, 0, len(keys))
@@ -147,6 +157,7 @@ func (s *statement[K, Row]) scan(rows pgx.Rows, keys []K) (found result[K, Row],
 			return found, fmt.Errorf("a row's ordinality is no position among the %d keys; select it from unnest(...) with ordinality", len(keys))
 		}
 		switch {
+		case cause == nil && crossing != nil && crossing.drops(s.keyOf(row.scratch)):
 		case cause == nil:
 			found.rows = append(found.rows, new(*row.scratch))
 			if s.positional {
@@ -156,7 +167,9 @@ func (s *statement[K, Row]) scan(rows pgx.Rows, keys []K) (found result[K, Row],
 			found.broken = append(found.broken, brokenRow[K]{keys[row.position-1], true, cause})
 		default:
 			key, known := keyDespite(unread, row.scratch, s.keyOf, s.plan)
-			found.broken = append(found.broken, brokenRow[K]{key, known, cause})
+			if !known || crossing == nil || !crossing.drops(key) {
+				found.broken = append(found.broken, brokenRow[K]{key, known, cause})
+			}
 		}
 	}
 	return found, rows.Err()

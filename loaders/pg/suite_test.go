@@ -62,6 +62,8 @@ func TestEveryMode(t *testing.T) {
 		{"a statement is judged on one connection", aStatementIsJudgedOnOneConnection},
 		{"row security that is switched off is noticed", rowSecurityThatIsSwitchedOffIsNoticed},
 		{"every way to query is checked", everyWayToQueryIsChecked},
+		{"a migration fails no load", aMigrationFailsNoLoad},
+		{"each tenant has its schema", eachTenantHasItsSchema},
 	}
 	for _, route := range []struct {
 		mode    string

@@ -27,10 +27,18 @@ func SetPartition(setting string) Option {
 	return func(t *tenancy) { t.settings = append(t.settings, setting) }
 }
 
+// SetSchema reads each partition's tables from the schema whose name is prefix
+// and then the partition, through search_path. The setting lasts for the source's
+// statements only. A fetch fails if that schema is missing, or lacks a table that
+// the SQL names without a schema.
+func SetSchema(prefix string) Option {
+	return func(t *tenancy) { t.schema, t.prefix = true, prefix }
+}
+
 // SameForAll says that tables hold the same rows for every partition, so that
-// [SetPartition] needs no policy on them, or that functions need no checking. A
-// name may have its schema. With no names it says so of all that the source
-// reads, which then needs no partition.
+// [SetPartition] needs no policy on them and [SetSchema] no copy of them, or that
+// functions need no checking. A name may have its schema. With no names it says so
+// of all that the source reads, which then needs no partition.
 func SameForAll(tables ...string) Option {
 	return func(t *tenancy) { t.common, t.allCommon = append(t.common, tables...), t.allCommon || len(tables) == 0 }
 }
@@ -39,6 +47,9 @@ func SameForAll(tables ...string) Option {
 type tenancy struct {
 	bind     bool
 	settings []string
+	// schema is set if a partition's tables are in the schema prefix + partition.
+	schema bool
+	prefix string
 	// common names the tables that are the same for all partitions.
 	common    []string
 	allCommon bool
@@ -50,14 +61,14 @@ const setLocal = "select pg_catalog.set_config($1, $2, true)"
 // become the pool's own user.
 var customSetting = regexp.MustCompile(`^[A-Za-z_]\w*(\.[A-Za-z_]\w*)+$`)
 
-func (t tenancy) used() bool { return t.bind || len(t.settings) > 0 }
+func (t tenancy) used() bool { return t.bind || len(t.settings) > 0 || t.schema }
 
 // secured reports that the source relies on row-level security.
 func (t tenancy) secured() bool { return len(t.settings) > 0 && !t.allCommon }
 
 func (t tenancy) check(share loaders.Sharing) error {
 	if t.used() && !share.Partitioned() {
-		return errors.New("pg: BindPartition and SetPartition need a partition; set Options.Share to loaders.PartitionBy(...)")
+		return errors.New("pg: BindPartition, SetPartition and SetSchema need a partition; set Options.Share to loaders.PartitionBy(...)")
 	}
 	for _, setting := range t.settings {
 		if !customSetting.MatchString(setting) {
@@ -67,11 +78,19 @@ func (t tenancy) check(share loaders.Sharing) error {
 	return nil
 }
 
-// set returns SQL that sets the partition, to follow another statement. That takes
-// no parameters, so the partition is written in hex, which needs no quoting.
-func (t tenancy) set(partition string) (sql string) {
+// set returns SQL that sets the partition, to follow another statement.
+func (t tenancy) set(partition string) string {
+	return t.setSettings(partition) + t.setSchema(partition)
+}
+
+// literal writes text for SQL that takes no parameters. Hex needs no quoting.
+func literal(text string) string {
+	return fmt.Sprintf("pg_catalog.convert_from(pg_catalog.decode('%x', 'hex'), 'UTF8')", text)
+}
+
+func (t tenancy) setSettings(partition string) (sql string) {
 	for _, setting := range t.settings {
-		sql += fmt.Sprintf("; select pg_catalog.set_config('%s', pg_catalog.convert_from(pg_catalog.decode('%x', 'hex'), 'UTF8'), true)", setting, partition)
+		sql += fmt.Sprintf("; select pg_catalog.set_config('%s', %s, true)", setting, literal(partition))
 	}
 	return sql
 }
