@@ -192,6 +192,12 @@ func TestOptionalAndListArguments(t *testing.T) {
 	want = []int{4, 4, 3, 3, 0, 0, 2}
 	load(loader)
 
+	ctx, edited := request(t), posts{1, &filter{After: new(0)}}
+	wait := loader.LoadManyThunk(ctx, []posts{edited})
+	*edited.Filter.After = 9
+	lists, _ := wait()
+	equal(t, []int{len(lists[0]), len(must(loader.Load(ctx, edited)))}, []int{4, 0})
+
 	_, errs := loader.LoadMany(request(t), []posts{{1, &filter{Labels: []*string{new("\x00")}}}, {1, &filter{After: new(2)}}})
 	equal(t, []bool{errors.Is(errs[0], loaders.ErrBadKey), errs[1] == nil}, []bool{true, true})
 }

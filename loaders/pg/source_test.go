@@ -262,7 +262,7 @@ func TestWrongDeclarationsNameTheFix(t *testing.T) {
 		{pg.One[int64, user](pool, usersSQL, nil).Check, private, "key is nil"},
 		{pg.Many[int64, user](pool, usersSQL, nil).Check, private, "key is nil"},
 		{pg.ManyWithArgs[int64, int64](pool, usersSQL).Check, private, "int64 is none"},
-		{pg.ManyWithArgs[*int64, user](pool, usersSQL).Check, private, "cannot be a key"},
+		{pg.ManyWithArgs[complex128, user](pool, usersSQL).Check, private, "cannot be a key"},
 		{pg.OneFunc(pool, nil, userID).Check, private, "query function is nil"},
 		{pg.One(pool, usersSQL+", $2", userID, pg.BindPartition()).Check, cached, "need a partition"},
 		{pg.One(pool, usersSQL+" -- $2", userID, pg.BindPartition()).Check, partitioned, "never uses"},
