@@ -22,14 +22,26 @@ var errTooLong = fmt.Errorf("it is longer than the limit of %d bytes", MaxBytes)
 // from key. Equal values are behind the same pointer, which is not the caller's
 // and must not be written through. Its errors never quote the key.
 func (p *Plan[K]) Canonical(key K) (K, error) {
+	if !p.literal {
+		return p.settle(key)
+	}
+	size := 0
+	for _, f := range p.fields {
+		if f.class == text {
+			size += len(*at[string](unsafe.Pointer(&key), f.offset))
+		}
+	}
+	if size > MaxBytes {
+		return key, errTooLong
+	}
+	return key, nil
+}
+
+func (p *Plan[K]) settle(key K) (K, error) {
 	base, size := unsafe.Pointer(&key), 0
 	for _, f := range p.fields {
-		if f.class == text && f.valid == 0 && p.literal {
-			size += len(*at[string](base, f.offset))
-			continue
-		}
 		if size += f.weigh(base); size > MaxBytes {
-			break
+			return key, errTooLong
 		}
 		if f.class == pointer {
 			f.detach(base)
@@ -39,16 +51,10 @@ func (p *Plan[K]) Canonical(key K) (K, error) {
 		}
 		f.intern(base)
 	}
-	if size > MaxBytes {
-		return key, errTooLong
-	}
 	for i := range p.parts {
-		if p.literal || p.parts[i].ID && !p.Null(&key, i) {
+		if p.parts[i].ID && !p.Null(&key, i) {
 			return key, nil
 		}
-	}
-	if len(p.parts) == 0 {
-		return key, nil
 	}
 	return key, ErrNull
 }

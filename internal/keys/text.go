@@ -42,7 +42,11 @@ func appendFields(out []byte, fields []*field, base unsafe.Pointer, id bool, spe
 			out = append(out, ',')
 		}
 		first = false
-		out = f.appendText(out, base, spelling)
+		if f.class == signed && f.valid == 0 { // the commonest, without two calls
+			out = strconv.AppendInt(out, f.int(base), 10)
+		} else {
+			out = f.appendText(out, base, spelling)
+		}
 	}
 	return out
 }
