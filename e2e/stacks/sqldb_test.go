@@ -161,7 +161,7 @@ func TestInvalidationsGoWithTheirSavepoint(t *testing.T) {
 		users.LoadMany(request(t), []int64{1, 2, 3})
 		wantErr(t, sqldb.InTx(request(t), f.db, func(ctx context.Context, _ *sql.Tx) error {
 			wantErr(t, sqldb.InTx(ctx, f.db, func(ctx context.Context, tx *sql.Tx) error { return rename(ctx, tx, users, 1, "Eve") }), nil)
-			wantErr(t, sqldb.InTx(ctx, f.db, func(ctx context.Context, tx *sql.Tx) error {
+			wantErr(t, sqldb.InTx(ctx, f.db, func(ctx context.Context, _ *sql.Tx) error {
 				wantErr(t, sqldb.InTx(ctx, f.db, func(ctx context.Context, tx *sql.Tx) error { return rename(ctx, tx, users, 2, "Fay") }), nil)
 				return errFailed
 			}), errFailed)
