@@ -21,6 +21,7 @@ insert into people select n, 'person ' || n, 'p' || n || '@example.com', n / 2, 
 create index on people (boss_id);
 create table orgs (id int8 primary key, name text);
 create table profiles (person_id int8 primary key, bio text);
+insert into profiles select id, name from people;
 create table articles (id int8 primary key, author_id int8, editor_id int8, title text);
 create table tags (id int8 primary key, name text, fans int8[]);
 create table taggings (article_id int8, tag_id int8, primary key (article_id, tag_id));
@@ -99,6 +100,7 @@ func TestEverythingThatIsReadNeedsARule(t *testing.T) {
 		`select p.id, f.bio as name from people p join profiles f on f.person_id = p.id where p.id = any($1)`:                                               {people, w("profiles", "person_id")},
 		`select p.id, f.bio as name from people p join profiles f on f.person_id = p.id where f.person_id = any($1)`:                                        {people, w("profiles", "person_id")},
 		`select p.id, s.name from people p join people s on s.boss_id = p.id where p.id = any($1)`:                                                          {people, w("people", "boss_id")},
+		`select org_id as id, exists(select from profiles where person_id = p.org_id)::text as name from people p where org_id = any($1)`:                   {w("people", "org_id"), w("profiles", "person_id")},
 		`select id, name from cards where id = any($1)`:                                                                                                     {people, w("orgs")},
 		`select id, name from bios where id = any($1)`:                                                                                                      {people, w("profiles", "person_id")},
 		`select id, name from people_of($1)`:                                                                                                                {people},
