@@ -177,7 +177,7 @@ func pageSQL[K comparable](q keyQuery[K], s shape, maxSize int) string {
 	}
 	body := strings.Join(scans, "\nunion all ")
 	if s.near.set {
-		body = fmt.Sprintf("%s\nunion all select * from %s fanin_rows where (%s) is not true", top(body, "true", size), top(q.query, "true", "1"), pastNear)
+		body = fmt.Sprintf("%s\nunion all select * from %s fanin_rows where (%s) is not true", top(body, "true", size), top(top(q.query, "true", size), "true", "1"), pastNear)
 	}
 	place := fmt.Sprintf("case when (%s) is not true then '%s' when %s then '%s' else '%s' end", pastNear, behindPage, shortOfFar, inPage, pastPage)
 	for _, c := range columns {

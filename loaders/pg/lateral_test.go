@@ -38,6 +38,22 @@ func aQueryForOneKeyServesABatch(t *testing.T, d *database) {
 	equal(t, loadAll(t, d, pg.List[int64, user](d.pool, linked), 1, 3, 2), [][]*user{{{3, "user 3"}, {1, "user 1"}}, {}, {{2, "user 2"}}})
 }
 
+func TestOptionalAndListArgumentsReachAQueryForOneKey(t *testing.T) {
+	d := newDatabase(t)
+	type filter struct {
+		Above *int
+		Among *[]int64
+	}
+	type key = loaders.Key[int64, filter]
+	const sql = "select count(*) from posts where author_id = $1 and id > coalesce($2, 0) and coalesce(id = any($3::int8[]), true)"
+	equal(t, loadAll(t, d, pg.Scalar[key, int](d.pool, sql), key{ID: 1}, key{ID: 1, Args: filter{Above: new(1)}}, key{ID: 1, Args: filter{Among: &[]int64{4, 5}}}), []int{3, 2, 1})
+
+	calls := 0
+	_, errs := declare(t, loaders.ByArgs(func(context.Context, []int64, filter) (map[int64]int, error) { calls++; return nil, nil }), loaders.Options{}).
+		LoadMany(request(t), []key{{ID: 1, Args: filter{Above: new(1)}}, {ID: 2, Args: filter{Above: new(1)}}})
+	equal(t, []any{calls, len(errs)}, []any{1, 0})
+}
+
 func TestAScalarFailsItsOwnKey(t *testing.T) {
 	d := newDatabase(t)
 	values, errs := declare(t, pg.Scalar[string, int](d.pool, "select id from posts where author_id = $1::int and id > 2"), cached).LoadMany(request(t), []string{"1", "2", "x"})

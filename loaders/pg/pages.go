@@ -8,7 +8,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fanin-go/fanin/loaders"
@@ -76,7 +75,7 @@ func (p *pager[K, Row]) declare(sql string, paging Paging, options []Option) (er
 	p.fingerprint = fmt.Sprintf("%s %q %d %d", p.whole.fingerprint, lists, p.defaultSize, p.maxSize)
 	p.spare = spareColumns[Row](p.query.text) // only the user's star counts
 	p.whole.spare = p.spare
-	p.scans, p.read = true, p.readShapes
+	p.scans, p.read = true, p.readSifted
 	return p.whole.invalid
 }
 
@@ -132,9 +131,6 @@ func (p *pager[K, Row]) pages(ctx context.Context, batch loaders.Batch[PageKey[K
 		return nil, err
 	}
 	for key, err := range refused {
-		if _, server := errors.AsType[*pgconn.PgError](err); server && key.After+key.Before != "" {
-			err = key.refuse("the cursor or another argument holds a value that its column cannot (%s)", category(err))
-		}
 		failed.add(key, err)
 	}
 	rows := make(map[PageKey[K]][]*pageRow[Row], len(requests))
@@ -163,6 +159,8 @@ func newPage[K comparable, Row any](r pageRequest[K], rows []*pageRow[Row]) (*Pa
 		switch {
 		case r.key.Total:
 			page.Total = row.total
+		case row.place == forgedCursor:
+			return nil, r.key.refuse("after or before %v", errNoCursor)
 		case i > 0 && row.Cursor == rows[i-1].Cursor:
 			return nil, errTie
 		case row.place == behindPage:

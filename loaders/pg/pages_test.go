@@ -200,7 +200,7 @@ func TestBadPageArgumentsFailAlone(t *testing.T) {
 		{sort: "due", after: new(strings.Repeat("A", 1<<20)), want: "the cursor is longer than"},
 		{sort: "due", after: forged(cursor, "=1"), want: "not a valid cursor"},
 		{sort: "due", after: forged(cursor, "\x00=\xff"), want: "not a valid cursor"},
-		{sort: "due", after: forged(cursor, "=soon'}\"\x00=1"), want: "holds a value that its column cannot (SQLSTATE 22007)"},
+		{sort: "due", after: forged(cursor, "=soon'}\"\x00=1"), want: "after or before is not a valid cursor"},
 	} {
 		for _, withOthers := range []bool{false, true} {
 			var loads sync.WaitGroup
@@ -219,6 +219,29 @@ func TestBadPageArgumentsFailAlone(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestAForgedCursorOnAWholeLevelIsFoundOnce(t *testing.T) {
+	d := newDatabase(t)
+	withTickets(t, d, rand.New(rand.NewPCG(1, 0)))
+	pages := declare(t, ticketSource(d), loaders.Options{})
+	cursor := *must(firstTickets(request(t), pages, 1, "id", 1, nil)).PageInfo.EndCursor
+	must(firstTickets(request(t), pages, 1, "id", 1, &cursor)) // The statement is judged once.
+	keys := make([]pg.PageKey[ticketsOf], 500)
+	for i := range keys {
+		keys[i] = pg.PageKey[ticketsOf]{Of: ticketsOf{Project: int64(i)}, Sort: "id", Size: 2, After: *forged(cursor, "=x")}
+	}
+	keys[1].After = cursor
+	load := func(ctx context.Context) {
+		got, errs := pages.LoadMany(ctx, keys)
+		wantErr(t, errs[1], nil)
+		equal(t, len(got[1].Edges), 2)
+		for _, err := range slices.Delete(errs, 1, 2) {
+			wantErr(t, err, loaders.ErrBadKey, "not a valid cursor")
+		}
+	}
+	equal(t, d.counting(func() { load(request(t)) }), 5)
+	wantErr(t, pg.InTx(request(t), d.pool, func(ctx context.Context, _ pgx.Tx) error { load(ctx); return nil }), nil)
 }
 
 func TestPagesAndTheTotalAreCachedUntilTheParentIsInvalidated(t *testing.T) {
