@@ -3,6 +3,7 @@ package pg_test
 import (
 	"context"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -49,7 +50,7 @@ func TestOptionalAndListArgumentsReachAQueryForOneKey(t *testing.T) {
 	equal(t, loadAll(t, d, pg.Scalar[key, int](d.pool, sql), key{ID: 1}, key{ID: 1, Args: filter{Above: new(1)}}, key{ID: 1, Args: filter{Among: &[]int64{4, 5}}}), []int{3, 2, 1})
 
 	calls := 0
-	_, errs := declare(t, loaders.ByArgs(func(context.Context, []int64, filter) (map[int64]int, error) { calls++; return nil, nil }), loaders.Options{}).
+	_, errs := declare(t, loaders.ByArgs(func(context.Context, []int64, filter) (map[int64]int, error) { calls++; return nil, nil }), loaders.Options{Window: 100 * time.Millisecond}).
 		LoadMany(request(t), []key{{ID: 1, Args: filter{Above: new(1)}}, {ID: 2, Args: filter{Above: new(1)}}})
 	equal(t, []any{calls, len(errs)}, []any{1, 0})
 }

@@ -366,7 +366,7 @@ func TestCheckSeesAConnectionsSortsAndTables(t *testing.T) {
 	check := func(sql, order string) error {
 		group := newGroup(t, loaders.Config{})
 		loaders.New(group, "posts", pg.Pages[int64, post](d.pool, sql, pg.Paging{OrderBy: "id", Sorts: map[string]string{"OTHER": order}}), cached, loaders.Watch("posts", "author_id"))
-		wantErr(t, outbox.Start(t.Context(), d.owner, group, outbox.Config{}), nil)
+		wantErr(t, outbox.Start(t.Context(), d.owner, group, outbox.Config{Schema: "box", SingleProcess: true}), nil)
 		return group.Check(t.Context())
 	}
 	wantErr(t, check(query, "id desc"), nil)
