@@ -158,9 +158,9 @@ func TestAPolicyThatTurnsCachingOnIsChecked(t *testing.T) {
 	})
 }
 
-//  1. A load finds the gate open.
-//  2. Its function shows a statement that cannot be judged.
-//  3. The load would store the rows, for when the gate opens again.
+// 1. A load finds the gate open.
+// 2. Its function shows a statement that cannot be judged.
+// 3. The load would store the rows, for when the gate opens again.
 func TestRowsOfAnUnjudgedStatementAreNotStored(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		n := startInspected(t, loaders.Config{}, bothLayers)

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/fanin-go/fanin/internal/batcher"
+	"github.com/fanin-go/fanin/internal/coherence"
 	"github.com/fanin-go/fanin/internal/coverage"
 	"github.com/fanin-go/fanin/internal/keys"
 	"github.com/fanin-go/fanin/internal/layers"
@@ -24,11 +25,11 @@ import (
 // Loader loads values of type V by keys of type K. It is declared once, with
 // [New], and is safe for concurrent use.
 type Loader[K comparable, V any] struct {
-	group    *Group
 	name     string
 	source   Source[K, V]
 	options  Options
 	keys     *keys.Plan[K]
+	kind     *coherence.Kind
 	rules    []watch.Rule
 	notFound *notFoundError
 	memos    scope.Slot[*memo[K, V]]
@@ -49,7 +50,7 @@ type Loader[K comparable, V any] struct {
 	memoSize                           atomic.Int32 // of the latest scope
 	nested                             atomic.Int32 // running direct fetches
 	memoHits, scopeCoalesced, unscoped atomic.Uint64
-	statements                         atomic.Uint64
+	fetcher
 }
 
 // New declares a loader. Its name is unique in the group.
@@ -63,7 +64,7 @@ type Loader[K comparable, V any] struct {
 //
 // New panics if the declaration is wrong, with an error that names the fix.
 func New[K comparable, V any](g *Group, name string, source Source[K, V], options Options, tables ...Watched) *Loader[K, V] {
-	l := &Loader[K, V]{group: g, name: name, source: source, options: options}
+	l := &Loader[K, V]{fetcher: fetcher{group: g}, name: name, source: source, options: options}
 	if err := l.declare(tables); err != nil {
 		panic(l.errorf("%w", err))
 	}
@@ -117,7 +118,13 @@ func (l *Loader[K, V]) declare(tables []Watched) (err error) {
 	if l.group.config.Policy != nil {
 		l.declareProvider()
 	}
-	l.routed = l.provider != nil || l.declared.Caches()
+	derived := l.source.derive != nil
+	if derived && o.RedisTTL > 0 && o.ProcessTTL == 0 {
+		return errors.New("a derived value is never stored in Redis, though its parts are; set ProcessTTL")
+	}
+	l.composed.Store(derived)
+	l.routed = l.provider != nil || l.declared.Caches() || derived
+	l.kind = l.group.keeper.Holds.Kind(o.Kind)
 	l.notFound = &notFoundError{loader: l.name, value: reflect.TypeFor[V](), also: l.source.NotFound}
 	l.memos.New = l.newMemo
 	return l.group.register(l, l.keys.ID())
@@ -132,8 +139,10 @@ func (l *Loader[K, V]) declareShared() error {
 		Keeper: g.keeper, Process: g.process, Batcher: &l.batcher, RedisSlots: g.redisSlots,
 		Name: l.name, Kind: o.Kind, Keys: l.keys, Observer: l.observer(), Copy: l.copy,
 		MayStore: l.gate.Open, AllowsStale: l.allowsStale, StaleBeforeDeadline: o.StaleBeforeDeadline,
-		Source: func(ctx context.Context, trip layers.Trip, partition string, keys []K, alone *alone[V]) ([]result[V], error) {
-			return l.readSource(l.newFetchContext(ctx, nil, partition), trip, partition, keys, alone)
+		Source: func(ctx context.Context, trip layers.Trip, partition string, keys []K, alone *alone[V], parts *coherence.Parts) ([]result[V], error) {
+			fetch := l.newFetchContext(ctx, nil, partition)
+			fetch.parts = parts
+			return l.readSource(fetch, trip, partition, keys, alone)
 		},
 	}
 	l.noRedis = l.declareRedis(&config)
@@ -193,7 +202,6 @@ func (g *Group) register(loader member, id keys.ID) error {
 		}
 	}
 	g.kinds[kind] = id
-	g.keeper.Holds.Kind(kind)
 	g.loaders = append(g.loaders, loader)
 	return nil
 }

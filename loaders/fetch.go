@@ -62,6 +62,9 @@ func (c *call[K, V]) direct(keys []K) []result[V] {
 		ctx, cancel = context.WithTimeoutCause(ctx, own.Timeout, l.batcher.Errors.TimedOut(own.Timeout))
 		defer cancel()
 	}
+	for i := 0; c.records() && i < len(keys); i++ {
+		c.depend(keys[i], c.route(keys[i]))
+	}
 	began := time.Now()
 	l.batcher.Counters.Left(batcher.Direct, len(keys), 0)
 	results, err := work.Try(l.group.crew, func() ([]result[V], error) {

@@ -80,6 +80,7 @@ type Group struct {
 	sourceSlots, redisSlots *batcher.Reserve
 	shadowJobs              shadow.Limit
 	policyClock             policy.Clock
+	waits                   waits
 
 	mu        sync.Mutex // guards the fields below
 	loaders   []member

@@ -91,8 +91,8 @@ func (g *Group) invalidateNow(ctx context.Context, targets []cache.Target) error
 	}
 	err := g.keeper.Invalidate(ctx, targets)
 	for state := range scope.Enclosing(ctx) {
-		if memo, ok := state.(scopeMemo); ok && memo.group() == g {
-			memo.forget(targets)
+		if memo, ok := state.(scopeMemo); ok {
+			memo.forget(g, targets)
 		}
 	}
 	return err

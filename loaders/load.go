@@ -64,16 +64,20 @@ func (l *Loader[K, V]) GetOrLoad(ctx context.Context, key K, timeout time.Durati
 		return a.item.Value, l.errorf("GetOrLoad needs a function, and a timeout that is not negative")
 	}
 	c.alone = &alone[V]{Timeout: timeout, Load: func(ctx context.Context) (layers.Item[V], error) {
-		value, err := load(ctx)
-		if l.isNotFound(err) {
-			return l.absent(), nil
-		}
-		return layers.Item[V]{Value: value, Found: true}, err
+		return l.itemOf(load(ctx))
 	}}
 	if a.err = l.locate(ctx, 1, &c); a.err == nil {
 		c.start(key, &a)
 	}
 	return c.finish(&a)
+}
+
+// itemOf takes the result of a function for one key.
+func (l *Loader[K, V]) itemOf(value V, err error) (layers.Item[V], error) {
+	if l.isNotFound(err) {
+		return l.absent(), nil
+	}
+	return layers.Item[V]{Value: value, Found: true}, err
 }
 
 // answer is a load that has started: the scope's own item, an error, or a ticket.
@@ -102,6 +106,9 @@ func (c *call[K, V]) start(key K, a *answer[K, V]) {
 		return
 	}
 	route := c.route(a.key) // it can wait for the policy and the log
+	if c.records() {
+		c.depend(a.key, route)
+	}
 
 	// The lock spans every layer, so that an Invalidate in this scope cannot fall
 	// between the read of one and the memo's record of it.
@@ -117,17 +124,27 @@ func (c *call[K, V]) start(key K, a *answer[K, V]) {
 	case c.fromProcess(a, route):
 	case c.gaveUp(a, route):
 		return
+	case l.source.derive != nil && c.alone == nil:
+		load.Apart, load.Fresh = c.apart(a.key), !c.recalls || !c.mayJoin(a.key)
+		fallthrough
+	default:
+		c.enqueue(a, route, &load)
+	}
+	c.remember(a)
+}
+
+func (c *call[K, V]) enqueue(a *answer[K, V], route layers.Route, load *batcher.Load[K, layers.Item[V]]) {
+	switch l, m := c.loader, c.memo; {
 	case c.private:
-		a.ticket = m.queue.Add(&c.Caller, &load)
+		a.ticket = m.queue.Add(&c.Caller, load)
 		m.countBatch(a.ticket.Batch)
 	case !route.Flies():
-		a.ticket = l.layers.Queue(c.partition).Add(&c.Caller, &load)
+		a.ticket = l.layers.Queue(c.partition).Add(&c.Caller, load)
 	default: // a flight, which goes through Redis and the source
-		if a.ticket = l.layers.Load(&c.Caller, c.partition, route, &load, &a.item); a.ticket.Batch == nil {
+		if a.ticket = l.layers.Load(&c.Caller, c.partition, route, load, &a.item); a.ticket.Batch == nil {
 			c.own(a)
 		}
 	}
-	c.remember(a)
 }
 
 // fromMemo answers with what the scope has loaded, or joins what it is loading.
@@ -139,7 +156,7 @@ func (c *call[K, V]) fromMemo(a *answer[K, V], load *batcher.Load[K, layers.Item
 		return true
 	}
 	if known && c.joins && e.batch != nil {
-		if _, done := e.ticket().Follow(); !done || e.state == loading {
+		if _, done := e.ticket().Follow(); done && e.state == loading || !done && c.mayJoin(a.key) {
 			var joined bool
 			if joined, load.Overdue = e.ticket().Join(&c.Caller); joined {
 				c.loader.scopeCoalesced.Add(1)
@@ -180,6 +197,9 @@ func (c *call[K, V]) finish(a *answer[K, V]) (V, error) {
 			c.collect(a, c.waitShared(a))
 		}
 	}
+	if c.within != nil {
+		c.record(a)
+	}
 	switch {
 	case a.err != nil:
 		return *new(V), ownError(a.err)
@@ -213,7 +233,7 @@ func (c *call[K, V]) collect(a *answer[K, V], from *batch[K, V]) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if from != nil && a.item.From == layers.FromSource {
-		m.countBatch(from)
+		m.countBatch(from.Origin())
 	}
 	e, known := m.entries.get(a.key)
 	listed, unedited := known && e.ticket() == a.ticket, c.edits == m.edits
@@ -275,6 +295,7 @@ func (l *Loader[K, V]) canonical(a *answer[K, V]) bool {
 	case errors.Is(err, keys.ErrNull):
 		a.item, a.err = work.Try(l.group.crew, func() (layers.Item[V], error) {
 			item := l.absent()
+			item.Provenance = timeless
 			err := l.own(&item)
 			return item, err
 		})

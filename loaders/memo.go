@@ -252,13 +252,19 @@ func (m *memo[K, V]) Close() {
 // scopeMemo is a memo of any type.
 type scopeMemo interface {
 	group() *Group
-	forget([]cache.Target)
+	forget(*Group, []cache.Target)
 	used() Usage
 }
 
 func (m *memo[K, V]) group() *Group { return m.loader.group }
 
-func (m *memo[K, V]) forget(targets []cache.Target) {
+func (m *memo[K, V]) forget(g *Group, targets []cache.Target) {
+	if m.loader.composed.Load() { // a memo does not know what its values were made from
+		m.Reset()
+	}
+	if m.loader.group != g {
+		return
+	}
 	m.each(func(m *memo[K, V]) {
 		for _, target := range targets {
 			ownKind := target.Name == m.loader.options.Kind

@@ -1,11 +1,13 @@
 package loaders
 
 import (
+	"cmp"
 	"context"
 	"hash/maphash"
 	"runtime"
 	"sync/atomic"
 
+	"github.com/fanin-go/fanin/internal/coherence"
 	"github.com/fanin-go/fanin/internal/coverage"
 	"github.com/fanin-go/fanin/internal/keys"
 	"github.com/fanin-go/fanin/internal/scope"
@@ -16,6 +18,7 @@ import (
 // is that caller's alone.
 type fetchContext struct {
 	scope.Context
+	*fetcher
 	values    context.Context // or nil
 	partition string
 	by        *partitioner   // nil unless the loader is partitioned
@@ -24,12 +27,23 @@ type fetchContext struct {
 	asked     atomic.Bool    // something has read the partition
 	counted   atomic.Bool    // the source counts its own statements
 
-	// statements is the loader's count, and so also tells loaders apart.
-	statements *atomic.Uint64
+	parts *coherence.Parts // nil unless its values, or those of a fetch around it, may be cached
+	stale atomic.Bool      // it has loaded an expired value
+
+	computation *computation // nil unless it is a derived loader's
+	ended       bool         // belongs to the group's waits
 
 	// A direct fetch knows the one that it runs in, and a digest of its own keys.
 	outer *fetchContext
 	keys  uint64
+}
+
+// fetcher is the part of a loader that its fetches know, whatever its types.
+type fetcher struct {
+	group      *Group
+	statements atomic.Uint64
+	// composed is set once a value has been made from other loaders' values.
+	composed atomic.Bool
 }
 
 type fetchKey struct{}
@@ -39,11 +53,11 @@ func (l *Loader[K, V]) newFetchContext(ctx, values context.Context, partition st
 	if values != nil {
 		caller = values
 	}
-	c := &fetchContext{values: values, partition: partition, by: l.options.Share.by, statements: &l.statements}
+	c := &fetchContext{fetcher: &l.fetcher, values: values, partition: partition, by: l.options.Share.by}
 	c.Context.Context, c.Place = ctx, scope.From(caller)
 	c.Mode, c.Driver = c.Mode|scope.InFetch, nil
-	if c.outer, _ = ctx.Value(fetchKey{}).(*fetchContext); c.outer != nil && partition == "" {
-		c.partition = c.outer.partition
+	if c.outer, _ = ctx.Value(fetchKey{}).(*fetchContext); c.outer != nil {
+		c.partition, c.parts = cmp.Or(partition, c.outer.partition), c.outer.parts
 	}
 	c.shared = l.options.Share.shared && c.Mode&scope.InTransaction == 0 || Shared(ctx)
 	if l.routed && l.layers != nil && l.source.Inspect != nil && c.Mode&scope.InTransaction == 0 {
@@ -65,7 +79,7 @@ func (c *fetchContext) Value(key any) any {
 		return c.gate
 	case scope.StatementsKey:
 		c.counted.Store(true)
-		return c.statements
+		return &c.statements
 	case *partitioner:
 		if key == c.by {
 			return c.ask()
@@ -146,7 +160,7 @@ func (l *Loader[K, V]) descend(c *fetchContext, keys []K, running int32) error {
 	}
 	depth := 0
 	for outer := c.outer; outer != nil; outer = outer.outer {
-		if outer.keys == c.keys && outer.statements == c.statements && outer.partition == c.partition {
+		if outer.keys == c.keys && outer.fetcher == c.fetcher && outer.partition == c.partition {
 			return l.errorf("a cycle: its fetch loads keys that need themselves; keep the ids in the value, and load them in a resolver")
 		}
 		depth++

@@ -77,6 +77,9 @@ func (l *Loader[K, V]) overlay(base policy.Settings, o Policy) (*policy.Settings
 	inherit(&p.ProcessRamp, o.ProcessRamp)
 	inherit(&p.RedisRamp, o.RedisRamp)
 	inherit(&p.ShadowRamp, o.ShadowRamp)
+	if l.source.derive != nil {
+		p.RedisTTL, p.StaleFor = 0, 0 // so that it can have the options of its parts
+	}
 	switch {
 	case !l.options.Share.shared && (p.ProcessTTL > 0 || p.RedisTTL > 0):
 		return nil, errors.New("a TTL needs sharing; set Share to loaders.Public or loaders.PartitionBy(...)")
@@ -94,7 +97,10 @@ func inherit[T any](field, overlay *T) {
 
 // RefreshPolicy makes the next loads ask the provider again. A provider that
 // knows when its answers change calls it, so that a change applies at once.
-func (g *Group) RefreshPolicy() { g.policyClock.Refresh() }
+func (g *Group) RefreshPolicy() {
+	g.policyClock.Refresh()
+	g.keeper.Holds.DropWholes() // a part's loader may have been turned off
+}
 
 // policyFor returns the policy in force.
 func (l *Loader[K, V]) policyFor(ctx context.Context, partition string) *policy.Settings {

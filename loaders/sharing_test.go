@@ -160,7 +160,7 @@ func TestWrongDeclarationNamesTheFix(t *testing.T) {
 		"from 0 to 100":         declaring[int, int]("new", loaders.Options{ShadowRamp: 101}),
 		"set RedisTTL":          declaring[int, int]("new", loaders.Options{StaleFor: time.Second}),
 		"needs Options.Version": declaring[int, int]("new", redisOnly),
-		"by value":              declaring[*int, int]("new", loaders.Options{}),
+		"chan int":              declaring[chan int, int]("new", loaders.Options{}),
 		"has ids of type":       declaring[int, int]("new", loaders.Options{Kind: "user"}),
 		"different Spelling":    declaring[string, int]("new", loaders.Options{Kind: "user", Spelling: loaders.FoldCase}),
 		"Callback":              declaring[int, struct{ Callback func() }]("new", redisOnly),

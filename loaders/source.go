@@ -39,6 +39,7 @@ type Source[K comparable, V any] struct {
 	Equal func(a, b V) bool
 
 	closuresOnly bool
+	derive       func(context.Context, K) (V, error)
 }
 
 // Batch is the input of one fetch.

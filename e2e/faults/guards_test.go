@@ -46,11 +46,11 @@ var removals = []struct{ name, pkg, old, new string }{
 		}
 		OLD`},
 	{"revoked flight stores in the process layer", layersPackage,
-		"ttl, Provenance{f.hold, now + ttl})", `ttl, func() Provenance {
+		"ttl, Provenance{hold, now + ttl})", `ttl, func() Provenance {
 			if REMOVED && !f.hold.Valid() {
 				return Provenance{ln.Keeper.Holds.Take(ln.kind, ln.partition, ln.Keys.AppendID(nil, &f.key)), now + ttl}
 			}
-			return Provenance{f.hold, now + ttl}
+			return Provenance{hold, now + ttl}
 		}())`},
 	{"flights survive an invalidation", layersPackage,
 		"older.hold.Valid()", "(REMOVED || OLD)"},

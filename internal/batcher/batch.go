@@ -62,6 +62,10 @@ type rareBatch[K comparable, V any] struct {
 	window *time.Timer
 	left   time.Duration // when its last caller left
 	err    error         // of every key that was not forwarded, if there are no results
+
+	apart  []Apart[V]   // for each key, until they are scattered
+	origin *Batch[K, V] // that it was scattered from
+	cohort *cohort
 }
 
 // several is the owner of a key that more than one owner wants.

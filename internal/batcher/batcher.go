@@ -105,17 +105,24 @@ type Load[K comparable, V any] struct {
 	Rider Rider
 	// Alone, if set, gives the key a batch of its own, which needs no slot.
 	Alone *Alone[V]
+	// Apart, if set, runs the key once its batch leaves. A queue's keys that are not
+	// alone all have one, or none does.
+	Apart Apart[V]
 	// Overdue is what [Ticket.Join] said of the key's last batch, if anything.
 	Overdue time.Duration
 	// Distinct promises that no waiting batch has the key. Solo keeps it out of
 	// a batch that does.
 	Distinct, Solo bool
+	// Fresh loads join no batch that is running, and their Apart replaces the key's.
+	Fresh bool
 }
 
 // Alone is a source for one key.
 type Alone[V any] struct {
 	Load    func(context.Context) (V, error)
 	Timeout time.Duration // zero for the batcher's
+
+	scattered bool
 }
 
 // Rider is what a runner needs to know about one load.

@@ -76,6 +76,9 @@ func (b *Batch[K, V]) board(slot int32, c *Caller, load *Load[K, V]) {
 	if b.want(slot, 1, c.Owner); load.Rider != nil || b.queue.Batcher.Observed {
 		b.visit(visit{slot, c.Owner, c.Context, load.Rider})
 	}
+	if load.Apart != nil {
+		b.boardApart(slot, c, load)
+	}
 	b.patience = max(b.patience, 2*load.Overdue)
 	b.expect(c)
 }

@@ -46,8 +46,10 @@ func (b *Batch[K, V]) Do() {
 		return
 	}
 	cfg := b.queue.Batcher
-	cfg.Counters.Left(b.reason, len(b.wants), b.departed-b.opened)
-	cfg.size.Store(int32(min(len(b.wants), 256)))
+	if b.Origin() == b {
+		cfg.Counters.Left(b.reason, len(b.wants), b.departed-b.opened)
+		cfg.size.Store(int32(min(len(b.wants), 256)))
+	}
 	work.Guarded(cfg.Crew, func() (none struct{}, _ error) {
 		b.queue.Runner.Run(b)
 		return none, nil
@@ -78,6 +80,9 @@ func (b *Batch[K, V]) depart() bool {
 	switch b.paced = false; {
 	case b.state != running || b.departed >= b.deadline:
 		q.mu.Unlock()
+		return false
+	case b.rare != nil && b.rare.apart != nil:
+		b.scatter()
 		return false
 	case slices.Contains(b.wants, 0):
 		b.prune()
@@ -166,7 +171,9 @@ func (b *Batch[K, V]) finish(dropped []visit) {
 			v.rider.Drop()
 		}
 	}
-	close(b.done)
+	if close(b.done); b.Origin() != b {
+		b.rare.cohort.count(nil, -1)
+	}
 	b.queue.Batcher.Crew.Finish()
 }
 

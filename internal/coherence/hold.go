@@ -16,20 +16,28 @@ import (
 // A copy of a hold can go anywhere. It stops being valid when the last claim on
 // its tokens is released, since no invalidation could reach it after that.
 type Hold struct {
-	entity, kind, partition *token
+	entity, partition *token
+	kind              *kindToken
+	parts             *Parts // nil unless the value was made from others
 }
 
 // Valid reports that nothing has invalidated the entity since the hold was
 // taken. The zero Hold is not valid.
 func (h Hold) Valid() bool {
 	return h.entity != nil && !h.entity.dead.Load() && !h.kind.dead.Load() &&
-		(h.partition == nil || !h.partition.dead.Load())
+		(h.partition == nil || !h.partition.dead.Load()) && (h.parts == nil || h.parts.Valid())
 }
 
 type token struct {
-	name uint64
-	refs int32
+	name  uint64
+	refs  int32
+	dead  atomic.Bool
+	links *link // to the values that were made from it
+}
+
+type kindToken struct {
 	dead atomic.Bool
+	of   *Kind
 }
 
 // Holds has the live tokens by the hash of their target. A collision would only
@@ -38,12 +46,15 @@ type Holds struct {
 	seed   maphash.Seed
 	shards [64]shard // of entities and partitions
 
-	mu    sync.Mutex // guards kinds
+	mu    sync.Mutex // guards kinds, and makes drops take turns; taken before a shard's
 	kinds map[string]*Kind
+	// drops counts those that have ended. The others, like a kind's, have the number of
+	// the latest that has begun to touch a partition, or all values with parts.
+	drops, partitionChanged, partsChanged atomic.Uint64
 }
 
 type shard struct {
-	mu   sync.Mutex // guards live, and its tokens' refs
+	mu   sync.Mutex // guards live, and its tokens' refs and links
 	live map[uint64]*token
 	_    [48]byte // a cache line each
 }
@@ -51,8 +62,9 @@ type shard struct {
 // Kind is a declared kind. Every load of it needs its token, so that has no count
 // and no lock.
 type Kind struct {
-	name  uint64
-	token atomic.Pointer[token]
+	name    uint64
+	token   atomic.Pointer[kindToken]
+	changed atomic.Uint64 // the latest drop of it or of any of its entities
 }
 
 // NewHolds returns a process's tokens.
@@ -64,7 +76,7 @@ func (t *Holds) Kind(name string) *Kind {
 	defer t.mu.Unlock()
 	if t.kinds[name] == nil {
 		t.kinds[name] = &Kind{name: maphash.String(t.seed, name)}
-		t.kinds[name].token.Store(&token{})
+		t.kinds[name].token.Store(&kindToken{of: t.kinds[name]})
 	}
 	return t.kinds[name]
 }
@@ -110,10 +122,15 @@ func (t *Holds) acquire(name uint64) *token {
 }
 
 // Retain adds a claim to a hold, which the caller must release.
-func (t *Holds) Retain(h Hold) { t.count(h.entity, 1); t.count(h.partition, 1) }
+func (t *Holds) Retain(h Hold) {
+	t.count(h.entity, 1)
+	if t.count(h.partition, 1); h.parts != nil {
+		h.parts.claims.Add(1)
+	}
+}
 
 // Release gives up a claim.
-func (t *Holds) Release(h Hold) { t.count(h.entity, -1); t.count(h.partition, -1) }
+func (t *Holds) Release(h Hold) { t.count(h.entity, -1); t.count(h.partition, -1); h.parts.Release() }
 
 func (t *Holds) count(held *token, n int32) {
 	if held == nil {
@@ -122,6 +139,10 @@ func (t *Holds) count(held *token, n int32) {
 	s := t.shard(held.name)
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.count(held, n)
+}
+
+func (s *shard) count(held *token, n int32) {
 	// A dead token has left the map, and its name may have a new token.
 	if held.refs += n; held.refs == 0 && !held.dead.Swap(true) {
 		delete(s.live, held.name)
@@ -130,20 +151,34 @@ func (t *Holds) count(held *token, n int32) {
 
 // Drop revokes the holds on the targets.
 func (t *Holds) Drop(targets []cache.Target) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	// A change is noted before its token dies, and the drop is counted after, so that
+	// a computation that has missed the one sees the other.
+	drop := t.drops.Load() + 1
+	defer t.drops.Store(drop)
 	for _, target := range targets {
-		switch name := maphash.String(t.seed, target.Name); target.Level {
-		case cache.Entity:
-			t.kill(t.entityName(name, []byte(target.ID)))
-		case cache.Partition:
-			t.kill(name)
+		switch kind := t.kinds[target.Name]; {
+		case target.Level == cache.Partition:
+			t.partitionChanged.Store(drop)
+			t.kill(maphash.String(t.seed, target.Name))
+		case kind == nil:
+		case target.Level == cache.Entity:
+			kind.changed.Store(drop)
+			t.kill(t.entityName(kind.name, []byte(target.ID)))
 		default:
-			t.mu.Lock()
-			if kind := t.kinds[target.Name]; kind != nil {
-				kind.token.Swap(&token{}).dead.Store(true)
-			}
-			t.mu.Unlock()
+			kind.changed.Store(drop)
+			kind.token.Swap(&kindToken{of: kind}).dead.Store(true)
 		}
 	}
+}
+
+// DropWholes revokes every hold that has parts.
+func (t *Holds) DropWholes() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.partsChanged.Store(t.drops.Load() + 1)
+	t.drops.Add(1)
 }
 
 func (t *Holds) kill(name uint64) {
@@ -153,5 +188,8 @@ func (t *Holds) kill(name uint64) {
 	if held := s.live[name]; held != nil {
 		held.dead.Store(true)
 		delete(s.live, name)
+		for l := held.links; l != nil; l = l.next {
+			l.whole.dead.Store(true)
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package layers
 
 import (
+	"cmp"
 	"strings"
 	"sync"
 	"time"
@@ -40,6 +41,7 @@ type flight[K comparable, V any] struct {
 	// The lane's lock guards these.
 	retired   bool
 	followers int32
+	parts     *coherence.Parts // what its fetch has loaded so far
 	ticket    batcher.Ticket[K, Item[V]]
 	older     *flight[K, V]
 }
@@ -60,7 +62,7 @@ func (l *Layers[K, V]) Load(c *batcher.Caller, partition string, route Route, lo
 	defer ln.mu.Unlock()
 	load.Solo = load.Solo || c.Outage != nil // nobody else may get its error
 	older, shared := ln.flights[load.Key], route.Layered() && !load.Solo
-	if older != nil && shared && older.hold.Valid() {
+	if older != nil && shared && !load.Fresh && older.hold.Valid() && older.parts.Valid() {
 		joined, overdue := older.ticket.Join(c)
 		if joined {
 			older.followers++
@@ -88,6 +90,17 @@ func (l *Layers[K, V]) Load(c *batcher.Caller, partition string, route Route, lo
 	}
 	f.ticket = queue.Add(c, load)
 	return f.ticket
+}
+
+// track gives flights the parts of their fetch, unless they have had some, and
+// returns the number of their followers.
+func (ln *lane[K, V]) track(flights []*flight[K, V], parts *coherence.Parts) (followers int32) {
+	ln.mu.Lock()
+	defer ln.mu.Unlock()
+	for _, f := range flights {
+		f.parts, followers = cmp.Or(f.parts, parts), followers+f.followers
+	}
+	return followers
 }
 
 // Drop implements [batcher.Rider].

@@ -22,7 +22,7 @@ import (
 // Item is a value, or the fact that there is none.
 type Item[V any] struct {
 	Value V
-	// Provenance is nil if the item was read without a hold.
+	// Provenance is nil if the item, or a part of it, was read without a hold.
 	Provenance *Provenance
 	Found      bool
 	From       Origin
@@ -69,8 +69,9 @@ type Config[K comparable, V any] struct {
 
 	Name, Kind, Fingerprint string
 	Keys                    *keys.Plan[K]
-	// Source returns a result for each key, or the error of the whole fetch.
-	Source func(ctx context.Context, trip Trip, partition string, keys []K, alone *batcher.Alone[Item[V]]) ([]batcher.Result[Item[V]], error)
+	// Source returns a result for each key, or the error of the whole fetch. It adds
+	// what the fetch loads to parts, unless that is nil.
+	Source func(ctx context.Context, trip Trip, partition string, keys []K, alone *batcher.Alone[Item[V]], parts *coherence.Parts) ([]batcher.Result[Item[V]], error)
 	// Codec may hang or exit if it is foreign.
 	Codec        cache.Codec[V]
 	ForeignCodec bool

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/fanin-go/fanin/internal/batcher"
+	"github.com/fanin-go/fanin/internal/coherence"
 	"github.com/fanin-go/fanin/internal/values"
 )
 
@@ -74,14 +75,37 @@ func (ln redisStep[K, V]) Run(b *batcher.Batch[K, Item[V]]) {
 func (ln sourceStep[K, V]) Run(b *batcher.Batch[K, Item[V]]) {
 	trip, flights := boarding(b, StageSource)
 	ln.fence(trip, flights)
-	rows, err := ln.Source(b, trip, ln.partition, b.Keys(), b.Alone())
+	var (
+		parts     *coherence.Parts
+		followers int32
+	)
+	if len(flights) > 0 {
+		parts = ln.NewParts(len(b.Keys()))
+		defer parts.Release()
+		followers = ln.track(flights, parts)
+	}
+	rows, err := ln.Source(b, trip, ln.partition, b.Keys(), b.Alone(), parts)
+	// A computation learns the parts of a part only when that arrives, so a follower
+	// may have joined after one was invalidated. Nobody can join this second run.
+	if b.Origin() != b && !parts.Valid() && b.Err() == nil && ln.track(flights, nil) > followers {
+		parts = ln.NewParts(1)
+		defer parts.Release()
+		rows, err = ln.Source(b, trip, ln.partition, b.Keys(), b.Alone(), parts)
+	}
 	if !b.Land(err) {
 		return
 	}
-	filling := ln.keep(flights, rows)
+	filling := ln.keep(flights, rows, parts)
 	defer ln.retire(filling) // until then they can be joined, so a cold key is read once
 	b.Answer(rows)
 	ln.fill(trip, filling, rows)
+}
+
+// NewParts begins the record of what a fetch loads. Each of its keys is charged for
+// all of that, so a larger batch widens to kinds sooner.
+func (l *Layers[K, V]) NewParts(keys int) *coherence.Parts {
+	const most, mostInAll = 1000, 10_000
+	return l.Keeper.Holds.NewParts(max(10, min(most, mostInAll/keys)))
 }
 
 // boarding returns a batch's description and flights.
@@ -127,24 +151,26 @@ func (ln *lane[K, V]) fence(trip Trip, flights []*flight[K, V]) {
 
 // keep gives rows their holds and puts them in the process layer. It returns the
 // flights that go on to fill Redis, and retires the others.
-func (ln *lane[K, V]) keep(flights []*flight[K, V], rows []batcher.Result[Item[V]]) (filling []*flight[K, V]) {
+func (ln *lane[K, V]) keep(flights []*flight[K, V], rows []batcher.Result[Item[V]], parts *coherence.Parts) (filling []*flight[K, V]) {
 	if len(flights) == 0 {
 		return nil
 	}
 	now, provenances := ln.Keeper.Crew.Now(), make([]Provenance, len(flights))
-	ended, mayStore := flights[:0], ln.MayStore()
+	composed, until := parts.Seal()
+	if !composed {
+		parts = nil
+	}
+	ended, mayStore := flights[:0], ln.MayStore() && parts.Valid()
 	for i, f := range flights {
-		if !mayStore {
-			f.noWrite, f.route.shadow = true, false
-		}
-		if p, row := f.route.Policy, &rows[f.slot]; row.Err == nil {
+		if p, row := f.route.Policy, &rows[f.slot]; row.Err == nil && mayStore {
 			item := &row.Value
-			provenances[i] = Provenance{f.hold, now + p.TTL(max(p.ProcessTTL, p.RedisTTL), item.Found)}
+			provenances[i] = Provenance{f.hold.With(parts), min(until, now+p.TTL(max(p.ProcessTTL, p.RedisTTL), item.Found))}
 			item.Provenance = &provenances[i]
-			if ln.put(f, item); f.route.shadow && !f.route.Redis && p.RedisTTL > 0 {
+			if ln.put(f, item); f.route.shadow && !f.route.Redis && p.RedisTTL > 0 && !composed {
 				ln.Shadow(ln.partition, Served[K, V]{f.key, *item, p})
 			}
-			if f.token != "" && !f.noWrite {
+			// In Redis, a value would carry only its own tokens.
+			if f.token != "" && !f.noWrite && !composed {
 				item.Unshared, filling = false, append(filling, f)
 				continue
 			}
@@ -178,7 +204,8 @@ func (ln *lane[K, V]) put(f *flight[K, V], item *Item[V]) {
 	}
 	p, now := f.route.Policy, ln.Keeper.Crew.Now()
 	ttl := min(p.Jittered(p.ProcessTTL, item.Found), item.Provenance.Until-now)
-	ln.shelf.set(ln.partition, ln.Keys.Clone(f.key), *item, size+ln.keySize(f.key), ttl, Provenance{f.hold, now + ttl})
+	hold := item.Provenance.Hold
+	ln.shelf.set(ln.partition, ln.Keys.Clone(f.key), *item, size+ln.keySize(f.key)+hold.PartsBytes(), ttl, Provenance{hold, now + ttl})
 }
 
 // detach returns a value that keeps no other of its batch alive.

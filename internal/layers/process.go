@@ -12,7 +12,7 @@ import (
 
 // entryOverhead is what an entry costs beside its own struct: otter's node,
 // table slot and sketch, and the entity's token with its map slot.
-const entryOverhead = 176
+const entryOverhead = 184
 
 // Process is the process layer of one group: values that all of its loaders
 // keep under one bound in bytes.

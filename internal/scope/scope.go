@@ -35,6 +35,8 @@ const (
 	Streaming
 	// Swapped loads may read a test's map, and so batch only within their scope.
 	Swapped
+	// Computing loads are made by a derived loader's function.
+	Computing
 )
 
 // Place is where a context puts its loads.

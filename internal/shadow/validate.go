@@ -157,11 +157,17 @@ func (b *batch[K, V]) readSource(ctx context.Context, checks []*check[K, V]) {
 	trip, keys := b.describe(checks)
 	var outcomes []batcher.Result[layers.Item[V]]
 	err := ctx.Err()
+	parts := b.Layers.NewParts(len(keys))
+	defer parts.Release()
 	if err == nil {
-		outcomes, err = b.Layers.Source(ctx, trip, b.partition, keys, nil)
+		outcomes, err = b.Layers.Source(ctx, trip, b.partition, keys, nil, parts)
 		err = errors.Join(err, ctx.Err()) // a late result is stored nowhere
 	}
+	composed, _ := parts.Seal()
 	for i, c := range checks {
+		if composed {
+			c.token = "" // Redis could not revoke it with its parts
+		}
 		if err != nil {
 			c.actual.Err = err
 		} else {
@@ -173,7 +179,7 @@ func (b *batch[K, V]) readSource(ctx context.Context, checks []*check[K, V]) {
 func (b *batch[K, V]) fill(ctx context.Context, checks []*check[K, V], fenced time.Time) {
 	var fills []layers.Fill[K, V]
 	for _, c := range checks {
-		if c.actual.Err == nil {
+		if c.actual.Err == nil && c.token != "" {
 			fills = append(fills, layers.Fill[K, V]{Key: c.Key, Item: c.actual.Value, Policy: c.Policy, Token: c.token, Fenced: fenced})
 		}
 	}
