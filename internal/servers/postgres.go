@@ -22,6 +22,7 @@ type Postgres struct {
 	// URL is the superuser's, for the database "postgres".
 	URL string
 
+	password   string
 	downloaded *embedded.EmbeddedPostgres
 }
 
@@ -49,17 +50,24 @@ func StartPostgres() (*Postgres, error) {
 		p.Close()
 		return nil, fmt.Errorf("initdb: %w\n%s", err, output)
 	}
-	pg := &Postgres{process: p}
-	p.program, p.ready = filepath.Join(filepath.Dir(initdb), "postgres"), func() error { return execute(pg.URL, "select") }
+	return launchPostgres(p, filepath.Join(filepath.Dir(initdb), "postgres"), password)
+}
+
+// launchPostgres starts a server on the data in p's folder.
+func launchPostgres(p *process, program, password string) (*Postgres, error) {
+	pg := &Postgres{process: p, password: password}
+	p.program, p.ready = program, func() error { return execute(pg.URL, "select") }
 	if err := p.launch(func() error {
 		pg.URL = fmt.Sprintf("postgres://postgres:%s@%s/postgres?sslmode=disable", password, p.addr())
-		p.args = []string{"-D", data, "-h", "127.0.0.1", "-p", p.port, "-k", "", "-c", "fsync=off", "-c", "max_connections=300"}
+		p.args = []string{"-D", pg.data(), "-h", "127.0.0.1", "-p", p.port, "-k", "", "-c", "fsync=off", "-c", "max_connections=300"}
 		return nil
 	}); err != nil {
 		return nil, err
 	}
 	return pg, nil
 }
+
+func (pg *Postgres) data() string { return filepath.Join(pg.dir, "data") }
 
 func downloadPostgres() (*Postgres, error) {
 	config := embedded.DefaultConfig().Port(0).Password(rand.Text())

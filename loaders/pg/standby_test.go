@@ -3,30 +3,15 @@ package pg_test
 import (
 	"context"
 	"net/url"
-	"os"
-	"path/filepath"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/fanin-go/fanin/internal/servers"
 	"github.com/fanin-go/fanin/internal/servers/servertest"
 	"github.com/fanin-go/fanin/loaders"
 	"github.com/fanin-go/fanin/loaders/pg"
 )
-
-// demote restarts a server as a hot standby, to which no change ever comes.
-func demote(t *testing.T, server *servers.Postgres) {
-	conn := must(pgx.Connect(t.Context(), server.URL))
-	defer conn.Close(t.Context())
-	var data string
-	wantErr(t, conn.QueryRow(t.Context(), "show data_directory").Scan(&data), nil)
-	exec(t, conn, "checkpoint")
-	wantErr(t, os.WriteFile(filepath.Join(data, "standby.signal"), nil, 0o666), nil)
-	wantErr(t, os.Chmod(filepath.Join(data, "standby.signal"), 0o666), nil) // the server may be another user
-	wantErr(t, server.Restart(), nil)
-}
 
 func TestNothingFromAStandbyIsCached(t *testing.T) {
 	server := servertest.OwnPostgres(t)
@@ -69,7 +54,7 @@ func TestNothingFromAStandbyIsCached(t *testing.T) {
 		must(loader.Load(as(request(t), "a"), 1))
 	}
 
-	demote(t, server)
+	wantErr(t, server.Demote(), nil)
 	for _, pool := range pools {
 		servertest.Eventually(t, "the pool reconnects", func() bool { return pool.Ping(t.Context()) == nil })
 	}
@@ -108,9 +93,7 @@ func TestNothingFromAStandbyIsCached(t *testing.T) {
 		wantName(request(t), t, users, 2, "user 2")
 	})
 
-	owner := must(pgx.Connect(t.Context(), server.URL))
-	defer owner.Close(t.Context())
-	exec(t, owner, "select pg_promote()")
+	wantErr(t, server.Promote(), nil)
 	for _, loader := range shared {
 		must(loader.Load(as(request(t), "a"), 1))
 	}
