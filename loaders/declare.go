@@ -119,9 +119,6 @@ func (l *Loader[K, V]) declare(tables []Watched) (err error) {
 		l.declareProvider()
 	}
 	derived := l.source.derive != nil
-	if derived && o.RedisTTL > 0 && o.ProcessTTL == 0 {
-		return errors.New("a derived value is never stored in Redis, though its parts are; set ProcessTTL")
-	}
 	l.composed.Store(derived)
 	l.routed = l.provider != nil || l.declared.Caches() || derived
 	l.kind = l.group.keeper.Holds.Kind(o.Kind)

@@ -21,8 +21,8 @@ func NewLevelSchema(cfg Config) graphql.ExecutableSchema {
 	inner := NewExecutableSchema(cfg).(*executableSchema)
 	return faninlevel.New(inner, faninlevel.Table[*executionContext]{
 		Stamp: faninlevel.Stamp{
-			Gqlgen: "v0.17.98", Schema: "87b9fe1a6dcad1eb525ad4ae", Sources: sources,
-			Bindings: "6f2a92c0c12d3a998d228e1e", Config: cfg,
+			Gqlgen: "v0.17.98", Schema: "9813a9b24ee6b31605ecd737", Sources: sources,
+			Bindings: "a7b14bc55c72e861a1fc0e4f", Config: cfg,
 		},
 		Types: []faninlevel.Type[*executionContext]{
 			fanin_type_Comment(),
@@ -469,6 +469,16 @@ func fanin_type_Post() faninlevel.Type[*executionContext] {
 			Get: func(ctx context.Context, ec *executionContext, obj *data.Post) (any, error) {
 				return ec.Resolvers.Post().Tags(ctx, obj)
 			},
+		},
+		faninlevel.Field[*executionContext, *data.Post, bool]{
+			Name: "editableBy", Is: faninlevel.NonNull | faninlevel.Concurrent | faninlevel.Resolver | faninlevel.HasArgs,
+			Context: func(ctx context.Context, ec *executionContext, field graphql.CollectedField) (*graphql.FieldContext, error) {
+				return ec.fieldContext_Post_editableBy(ctx, field)
+			},
+			Run: func(ctx context.Context, ec *executionContext, field graphql.CollectedField, obj *data.Post) graphql.Marshaler {
+				return ec._Post_editableBy(ctx, field, obj)
+			},
+			Shape: fanin_shape_NBoolean2bool(),
 		},
 	}}
 }

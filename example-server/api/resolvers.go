@@ -85,6 +85,10 @@ func (r postResolver) Tags(ctx context.Context, post *data.Post) ([]*data.Tag, e
 	return r.store.PostTags.Load(ctx, post.ID)
 }
 
+func (r postResolver) EditableBy(ctx context.Context, post *data.Post, userID int64) (bool, error) {
+	return r.store.CanEdit.Load(ctx, data.Edit{PostID: post.ID, UserID: userID})
+}
+
 func (r commentResolver) Author(ctx context.Context, comment *data.Comment) (*data.User, error) {
 	return r.store.Users.Load(ctx, comment.AuthorID)
 }

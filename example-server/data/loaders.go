@@ -21,6 +21,7 @@ type Store struct {
 	OrgMembers    *loaders.Loader[pg.PageKey[Members], *pg.Page[User]]
 	CommentCounts *loaders.Loader[int64, int]
 	PostTags      *loaders.Loader[int64, []*Tag]
+	CanEdit       *loaders.Loader[Edit, bool]
 
 	emails *loaders.Loader[string, *emailOwner]
 	pool   *pgxpool.Pool
@@ -39,6 +40,9 @@ type Members struct {
 	Plan  *string
 }
 
+// Edit is a user's wish to edit a post.
+type Edit struct{ PostID, UserID int64 }
+
 // DefaultMembers is the size of a page for which the client gives none.
 const DefaultMembers = 20
 
@@ -55,7 +59,7 @@ func NewStore(pool *pgxpool.Pool, group *loaders.Group, cached loaders.Options) 
 	anyCase.Spelling = loaders.FoldCase
 	perOrg.Share = loaders.PartitionBy(viewerOrg)
 
-	return &Store{
+	s := &Store{
 		pool: pool,
 		Orgs: loaders.New(group, "org", pg.One(pool,
 			`select id, name from fanin_example.orgs where id = any($1)`,
@@ -102,9 +106,26 @@ func NewStore(pool *pgxpool.Pool, group *loaders.Group, cached loaders.Options) 
 			where l.post_id = $1 order by t.name, t.id`),
 			cached, loaders.Watch("fanin_example.post_tags", "post_id"), loaders.Watch("fanin_example.tags")),
 	}
+	s.CanEdit = loaders.New(group, "canEdit", loaders.Derive(s.canEdit), cached)
+	return s
 }
 
-// UserByEmail takes two steps, so that each cached value depends on one entity.
+// canEdit is written for one key. Its loads batch across keys, and a write to any row
+// that it has read ends its cached answer.
+func (s *Store) canEdit(ctx context.Context, edit Edit) (bool, error) {
+	post, err := s.Posts.Load(ctx, edit.PostID)
+	if err != nil {
+		return false, err
+	}
+	both, err := loaders.Found(s.Users.LoadMany(ctx, []int64{post.AuthorID, edit.UserID}))
+	if len(both) < 2 {
+		return false, err
+	}
+	author, user := both[0], both[1]
+	return user.ID == author.ID || user.OrgID == author.OrgID && user.Plan == "pro", nil
+}
+
+// UserByEmail takes two steps, so that a user's row is cached once.
 func (s *Store) UserByEmail(ctx context.Context, email string) (*User, error) {
 	owner, err := s.emails.Load(ctx, email)
 	if err != nil {
