@@ -60,7 +60,7 @@ func (l *Loader[K, V]) locateAt(ctx context.Context, link *scope.Context, n int,
 	case at.Mode&scope.InFetch != 0:
 		return nil
 	case c.detached: // a memo would let one key's function see another's edits
-		c.memo, c.recalls = l.newMemo(nil), at.Mode&forgetful == 0
+		c.memo, c.recalls = c.ownMemo(), at.Mode&forgetful == 0
 	case at.Scope != nil:
 		c.memo = l.memos.Get(at.Scope).of(c.partition)
 		c.recalls = at.Mode&forgetful == 0
@@ -68,10 +68,17 @@ func (l *Loader[K, V]) locateAt(ctx context.Context, link *scope.Context, n int,
 		if l.unscoped.Add(uint64(n)); c.private {
 			return nil
 		}
-		c.memo = l.newMemo(nil)
+		c.memo = c.ownMemo()
 	}
 	c.Owner = c.memo.owner
 	return nil
+}
+
+// ownMemo returns a memo that no other call has.
+func (c *call[K, V]) ownMemo() *memo[K, V] {
+	m := c.loader.newMemo(nil)
+	m.partition = c.partition
+	return m
 }
 
 func (c *call[K, V]) findPolicy() *policy.Settings {

@@ -36,6 +36,7 @@ func (l *Loader[K, V]) dependant(ctx context.Context) (fetch *fetchContext, part
 	if fetch = enclosing(ctx); fetch == nil || fetch.parts == nil {
 		return nil, ""
 	}
+	fetch.parts.Trail()
 	var err error
 	if l.options.Share.partitioned {
 		partition, err = l.partitionOf(ctx)
@@ -83,6 +84,9 @@ func (c *call[K, V]) records() bool { return c.within != nil && c.within.parts !
 // read, so that no invalidation falls between the two.
 func (c *call[K, V]) depend(key K, route layers.Route) {
 	l, fetch := c.loader, c.within
+	if c.memo != nil {
+		fetch.parts.Trail() // the key's own parts come with its value
+	}
 	if route.Layered() && fetch.parts.In(l.group.keeper.Holds) {
 		fetch.parts.Take(l.kind, c.partition, l.keys.AppendID(make([]byte, 0, 64), &key))
 		return

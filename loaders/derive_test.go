@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/fanin-go/fanin/internal/scope"
 	"github.com/fanin-go/fanin/loaders"
 	"github.com/fanin-go/fanin/reqscope"
 )
@@ -451,5 +452,62 @@ func TestANewPolicyDropsValuesThatHaveParts(t *testing.T) {
 		w.want(1, "v1")
 		w.want(1, "v1")
 		w.wantRuns(2)
+	})
+}
+
+func TestAFollowerGetsNoValueWhoseDependencyWasDeclaredTooLate(t *testing.T) {
+	inBothForms(t, bothLayers, func(t *testing.T, n *node, declare func(compute) *whole) {
+		w := declare(func(ctx context.Context, id int) (string, error) {
+			defer n.DependOn(ctx, id)
+			found, err := n.db.fetch(ctx, []int{id})
+			return found[id], err
+		})
+		_, gate := w.hold(1)
+		n.peer(bothLayers).update(1, "v2")
+		late := w.begin(newScope(t), 1)
+		synctest.Wait()
+		gate.Open()
+		late.want("v2")
+	})
+}
+
+func TestATransactionInsideAComputationKeepsItsPartition(t *testing.T) {
+	byTenant := loaders.Options{Share: loaders.PartitionBy(tenantOf), ProcessTTL: time.Hour}
+	withNode(t, byTenant, func(t *testing.T, n *node) {
+		tenant := n.compose("tenant", byTenant, nesting, func(ctx context.Context, _ int) (string, error) {
+			return loaders.Partition(ctx), nil
+		})
+		n.derive("whole", byTenant, func(ctx context.Context, id int) (string, error) {
+			ctx, tx := loaders.Begin(ctx)
+			defer tx.Rollback()
+			return tenant.Load(ctx, id)
+		}).wantIn(asTenant(newScope(t), "acme"), 1, "acme")
+	})
+}
+
+// interlude is a scope's state that runs a function when the scope forgets.
+type interlude struct {
+	scope.Link
+	run func()
+}
+
+func (i *interlude) Reset() { i.run() }
+func (*interlude) Close()   {}
+
+// 1. The scope forgets the whole.
+// 2. Another goroutine makes it again, from the part's old value.
+// 3. The scope forgets the part.
+func TestAScopeKeepsNothingThatWasMadeWhileItForgot(t *testing.T) {
+	withNode(t, loaders.Options{}, func(t *testing.T, n *node) {
+		w, ctx := n.derive("whole", loaders.Options{}, n.Load), newScope(t)
+		between := scope.Slot[*interlude]{New: func(*scope.Scope) *interlude {
+			return &interlude{run: func() { w.wantIn(ctx, 1, "v1") }}
+		}}
+		n.wantIn(ctx, 1, "v1")
+		between.Get(scope.From(ctx).Scope)
+		w.wantIn(ctx, 1, "v1")
+		n.db.write(1, "v2")
+		scope.Forget(ctx)
+		w.wantIn(ctx, 1, "v2")
 	})
 }

@@ -126,7 +126,12 @@ func (c *call[K, V]) start(key K, a *answer[K, V]) {
 		return
 	case l.source.derive != nil && c.alone == nil:
 		load.Apart, load.Fresh = c.apart(a.key), !c.recalls || !c.mayJoin(a.key)
-		fallthrough
+		// It may read a memo that is about to be cleared, when this one already is.
+		doubtful := c.private && scope.From(c.Context).Scope.Forgetting()
+		if c.enqueue(a, route, &load); doubtful {
+			m.edits, m.unlisted = m.edits+1, true
+			return
+		}
 	default:
 		c.enqueue(a, route, &load)
 	}
@@ -195,6 +200,9 @@ func (c *call[K, V]) finish(a *answer[K, V]) (V, error) {
 			c.finishPrivate(a)
 		} else {
 			c.collect(a, c.waitShared(a))
+		}
+		if c.Driver != nil && c.loader.source.derive != nil {
+			t.AwaitPeers(c.Context, c.Driver)
 		}
 	}
 	if c.within != nil {

@@ -60,6 +60,16 @@ func (b *Batch[K, V]) Origin() *Batch[K, V] {
 	return b
 }
 
+// AwaitPeers waits, for a key that ran apart, until the others of its cohort have
+// ended or wait for a load. A driver would take each answer for a whole level.
+func (t Ticket[K, V]) AwaitPeers(ctx context.Context, driver scope.Driver) {
+	if t, _ = t.Follow(); t.Batch.Origin() != t.Batch && driver != t.Batch.rare.cohort {
+		if rest := t.Batch.rare.cohort.nextRest(); rest != nil {
+			driver.Wait(ctx, rest)
+		}
+	}
+}
+
 // A computation that waits for something other than a load looks as if it ran. So a
 // cohort looks every lookEvery, and gives up on it if the process is idle, or at
 // the latest after maxLooks.
@@ -72,21 +82,42 @@ type cohort struct {
 	running int
 	waiting map[<-chan struct{}]int
 	held    []scope.Wave
+	rest    rest // among held, or nil
 	timer   *time.Timer
 	looks   int
+}
+
+// rest is closed when the cohort sends its waves.
+type rest chan struct{}
+
+func (r rest) Send() { close(r) }
+
+// nextRest returns nil if the cohort is at rest now.
+func (c *cohort) nextRest() rest {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.rest == nil && (c.running > 0 || c.waking()) {
+		c.rest = make(rest)
+		c.hold(c.rest)
+	}
+	return c.rest
 }
 
 // Hold implements [scope.Driver].
 func (c *cohort) Hold(wave scope.Wave) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.hold(wave)
+	return true
+}
+
+func (c *cohort) hold(wave scope.Wave) {
 	if len(c.held) == 0 {
 		c.looks, c.timer = 0, time.AfterFunc(lookEvery, c.look)
 	}
 	if !slices.Contains(c.held, wave) {
 		c.held = append(c.held, wave)
 	}
-	return true
 }
 
 // Wait implements [scope.Driver].
@@ -133,7 +164,7 @@ func (c *cohort) look() {
 func (c *cohort) sendIf(due bool) {
 	var waves []scope.Wave
 	if due {
-		waves, c.held = c.held, nil
+		waves, c.held, c.rest = c.held, nil, nil
 		c.timer.Stop()
 	}
 	c.mu.Unlock()

@@ -18,6 +18,7 @@ type Parts struct {
 
 	claims atomic.Int32
 	dead   atomic.Bool
+	trails atomic.Bool
 	kinds  atomic.Pointer[[]partKind] // replaced, never edited
 
 	// mu guards the fields below, which stand once it is sealed. It is taken before
@@ -72,6 +73,12 @@ func (p *Parts) allKinds() []partKind {
 	}
 	return nil
 }
+
+// Trail notes that a part may be added after it has been read.
+func (p *Parts) Trail() { p.trails.Store(true) }
+
+// MayHaveMisled reports that Valid is false, and may have been true for too long.
+func (p *Parts) MayHaveMisled() bool { return p != nil && p.trails.Load() && !p.Valid() }
 
 // edit runs fn unless the computation has ended.
 func (p *Parts) edit(fn func()) {

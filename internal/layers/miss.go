@@ -85,10 +85,10 @@ func (ln sourceStep[K, V]) Run(b *batcher.Batch[K, Item[V]]) {
 		followers = ln.track(flights, parts)
 	}
 	rows, err := ln.Source(b, trip, ln.partition, b.Keys(), b.Alone(), parts)
-	// A computation learns the parts of a part only when that arrives, so a follower
-	// may have joined after one was invalidated. Nobody can join this second run.
-	if b.Origin() != b && !parts.Valid() && b.Err() == nil && ln.track(flights, nil) > followers {
-		parts = ln.NewParts(1)
+	// Some parts are known only after their read, so a follower may have joined after
+	// one was invalidated. Nobody can join this second run.
+	if parts.MayHaveMisled() && b.Err() == nil && ln.track(flights, nil) > followers {
+		parts = ln.NewParts(len(b.Keys()))
 		defer parts.Release()
 		rows, err = ln.Source(b, trip, ln.partition, b.Keys(), b.Alone(), parts)
 	}

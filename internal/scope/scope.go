@@ -10,8 +10,9 @@ import (
 
 // Scope is one request, job, operation or event.
 type Scope struct {
-	closed atomic.Bool
-	states atomic.Pointer[Link]
+	closed     atomic.Bool
+	forgetting atomic.Int32 // the goroutines in Enclosing
+	states     atomic.Pointer[Link]
 	// root is the context that Open returned. It lives here so that opening a
 	// scope is one allocation.
 	root Context
@@ -96,14 +97,16 @@ func With(ctx context.Context, bits Mode) context.Context {
 	return &Context{ctx, at}
 }
 
-// Enclosing yields the states of the open scopes around a context. It goes on
-// past scopes that have closed.
+// Enclosing yields the states of the open scopes around a context, for the caller
+// to clear. It goes on past scopes that have closed.
 func Enclosing(ctx context.Context) iter.Seq[State] {
 	return func(yield func(State) bool) {
 		for c := Find(ctx); c != nil; c = Find(c.Context) {
 			if c.Scope == nil || c != &c.Scope.root || c.Scope.closed.Load() {
 				continue
 			}
+			c.Scope.forgetting.Add(1)
+			defer c.Scope.forgetting.Add(-1)
 			for state := range c.Scope.States() {
 				if !yield(state) {
 					return
@@ -112,6 +115,10 @@ func Enclosing(ctx context.Context) iter.Seq[State] {
 		}
 	}
 }
+
+// Forgetting reports that some of the states may have been cleared, and others not
+// yet. s may be nil.
+func (s *Scope) Forgetting() bool { return s != nil && s.forgetting.Load() > 0 }
 
 // Forget makes the scopes around a context forget what they have loaded.
 func Forget(ctx context.Context) {
