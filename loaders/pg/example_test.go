@@ -63,5 +63,5 @@ func ExampleSetPartition() {
 	// loaders.New makes this check.
 	fmt.Println(notes.Check(loaders.Options{Share: loaders.Public}))
 	// Output:
-	// pg: BindPartition and SetPartition need a partition; set Options.Share to loaders.PartitionBy(...)
+	// pg: BindPartition, SetPartition and SetSchema need a partition; set Options.Share to loaders.PartitionBy(...)
 }
