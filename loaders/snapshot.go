@@ -83,6 +83,9 @@ func (l *Loader[K, V]) stats(flights *layers.Flights, batches []batcher.Status) 
 			s.Queued += int64(b.Keys)
 		}
 	}
+	if l.source.Reads != nil {
+		s.Reads = new(l.source.Reads())
+	}
 	if l.provider != nil {
 		p, s.Errors.Policy = l.provider.Latest(), l.provider.Errors.Load()
 	}

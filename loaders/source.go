@@ -32,6 +32,8 @@ type Source[K comparable, V any] struct {
 	// Inspect is set by package pg, and tells [Group.Check] what the source reads.
 	// A source without it is trusted to be invalidated for all that it reads.
 	Inspect coverage.Inspector
+	// Reads is set by package pg if the source has replicas, for [Group.Stats].
+	Reads func() ReadStats
 	// Codec replaces the default codec.
 	Codec cache.Codec[V]
 	// Equal replaces the deep comparison of shadow validation. It must not
@@ -49,8 +51,8 @@ type Batch[K comparable] struct {
 	// Partition is empty unless the loader is partitioned.
 	Partition string
 	// Shared is set if the rows may be cached, so that they must not come from a
-	// replica: this fetch, or one around it, is a shared loader's and is not in
-	// a transaction.
+	// replica that may lag: this fetch, or one around it, is a shared loader's and
+	// is not in a transaction.
 	Shared bool
 	// Canonical returns one key for all the spellings of a row's key.
 	Canonical func(K) K

@@ -98,8 +98,20 @@ type LoaderStats struct {
 	Wait          Histogram `json:"wait"`
 	SourceLatency Histogram `json:"sourceLatency"`
 
+	// Reads is nil unless the source has replicas.
+	Reads *ReadStats `json:"reads,omitempty"`
+
 	Errors ErrorStats  `json:"errors"`
 	Shadow ShadowStats `json:"shadow"`
+}
+
+// ReadStats counts the batches of a source with replicas by where they were read.
+type ReadStats struct {
+	Replica uint64 `json:"replica"`
+	// Primary counts the others by cause: "mutation", "transaction", "behind",
+	// "unreachable", "promoted", "foreign", "detached", "unprivileged",
+	// "no_position", "slow" or "failed".
+	Primary map[string]uint64 `json:"primary"`
 }
 
 // PolicyStats is a loader's policy with nothing left to inherit.

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+
+	"github.com/fanin-go/fanin/internal/replica"
 )
 
 // attempt is the context of one read: a run of a source's statement, or a call
@@ -23,6 +25,10 @@ type attempt struct {
 	crossing any
 	// server is that of the latest statement.
 	server atomic.Pointer[server]
+	// lease is nil unless the read is from a replica.
+	lease *replica.Lease
+	// nested is set once a query function has loaded from another source.
+	nested atomic.Bool
 
 	inSchema bool
 	mu       sync.Mutex // guards tables
@@ -103,12 +109,14 @@ const maxAttempts = 5
 func (s *search[K, Row]) readSettled(ctx context.Context, keys []K, crossing *crossing[K]) (found result[K, Row], err error) {
 	edition, doubted := s.edition.current.Load(), false
 	for range maxAttempts {
-		a := &attempt{Context: ctx, label: s.schemaLabel + s.edition.label(edition), statements: s.statements, crossing: crossing, inSchema: s.tenancy.schema}
+		a := &attempt{Context: ctx, label: s.schemaLabel + s.edition.label(edition), statements: s.statements, crossing: crossing, lease: s.lease, inSchema: s.tenancy.schema}
 		found, err = s.read(a, keys, s.batch.Partition)
 		switch {
 		case err == nil:
 			s.edition.reach(edition)
 			return found, nil
+		case s.lease != nil: // the primary settles it
+			return found, err
 		case errors.Is(err, errChanged):
 			s.verdicts.forget()
 		case outdated(err):

@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"sync/atomic"
 
+	"github.com/fanin-go/fanin/internal/replica"
 	"github.com/fanin-go/fanin/internal/scope"
 	"github.com/fanin-go/fanin/loaders"
 )
@@ -58,10 +59,11 @@ type search[K comparable, Row any] struct {
 
 	schemaLabel string
 	statements  *atomic.Uint64
+	lease       *replica.Lease // set while a replica is tried
 }
 
 func (s *search[K, Row]) run(ctx context.Context, keys []K) error {
-	cause := s.try(ctx, keys)
+	cause := s.tryRouted(ctx, keys)
 	switch {
 	case blamesRow(cause):
 	case blamesValue(cause):

@@ -28,6 +28,9 @@ func newFunction[K comparable, Row any](db *pgxpool.Pool, query func(context.Con
 			defer func() { err = cmp.Or(checked.end(err == nil, len(rows) > 0), err) }()
 			rows, err = query(ctx, checked, keys)
 			if !checked.borrowed.Load() {
+				if checked.attempt.lease != nil {
+					return errNeedsPrimary
+				}
 				checked.attempt.sends(1, nil) // it may have used the pool itself
 				if r.tenancy.schema && len(rows) > 0 {
 					return errSchemaIgnored
@@ -54,6 +57,8 @@ func newFunction[K comparable, Row any](db *pgxpool.Pool, query func(context.Con
 		inTx, err := inTransaction(ctx, db, r.tenancy, partition, lend)
 		switch {
 		case inTx:
+		case checked.attempt.lease != nil:
+			err = checked.callOnReplica(ctx, call)
 		case len(r.tenancy.settings) == 0 && !r.tenancy.schema:
 			err = call(ctx)
 		default:

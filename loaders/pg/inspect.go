@@ -19,7 +19,14 @@ import (
 
 // sourceOf returns what every source over r has in common.
 func sourceOf[K comparable, V, Row any](r *reader[K, Row], fetch func(context.Context, loaders.Batch[K]) (map[K]V, error)) loaders.Source[K, V] {
-	return loaders.Source[K, V]{Fetch: fetch, Fingerprint: r.fingerprint, Check: r.check, Inspect: r.inspect, Unshared: r.scans}
+	source := loaders.Source[K, V]{Fetch: fetch, Fingerprint: r.fingerprint, Check: r.check, Inspect: r.inspect, Unshared: r.scans}
+	if r.router != nil {
+		source.Reads = func() (reads loaders.ReadStats) {
+			reads.Replica, reads.Primary = r.router.Counts()
+			return reads
+		}
+	}
+	return source
 }
 
 // inspection is a statement to compare with the database.
@@ -121,8 +128,8 @@ func (c *lentConn[K, Row]) saw(ctx context.Context, l loan, sql string, args []a
 	}
 	now := func(ctx context.Context, request coverage.Request) (reading coverage.Reading, err error) {
 		request.Partition = c.partition
-		err = l.alone(ctx, func(ctx context.Context) error {
-			reading, err = r.inspectOn(ctx, l.raw, request, in)
+		err = l.alone(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+			reading, err = r.inspectOn(ctx, conn, request, in)
 			return err
 		})
 		return reading, err

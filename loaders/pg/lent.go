@@ -76,22 +76,34 @@ type loan struct {
 	Conn
 	raw    *pgx.Conn
 	server *server
-	// alone runs use while nothing else uses raw.
-	alone   func(ctx context.Context, use func(context.Context) error) error
+	// alone lends raw, or in place of a replica's connection, the primary's.
+	alone   lender
 	release func()
+}
+
+// lender runs use on a connection that nothing else uses meanwhile.
+type lender func(ctx context.Context, use func(context.Context, *pgx.Conn) error) error
+
+func itself(conn *pgx.Conn) lender {
+	return func(ctx context.Context, use func(context.Context, *pgx.Conn) error) error { return use(ctx, conn) }
 }
 
 func (c *lentConn[K, Row]) borrow(ctx context.Context) (loan, error) {
 	c.borrowed.Store(true)
+	if c.attempt.lease != nil {
+		return loan{c.tx, c.tx.Conn(), nil, onPrimary(c.source.db), func() {}}, nil
+	}
 	if c.tx != nil {
-		return loan{c.tx, c.tx.Conn(), c.server, c.tx.session.do, func() {}}, nil
+		inTurn := func(ctx context.Context, use func(context.Context, *pgx.Conn) error) error {
+			return c.tx.session.do(ctx, func(ctx context.Context) error { return use(ctx, c.tx.Conn()) })
+		}
+		return loan{c.tx, c.tx.Conn(), c.server, inTurn, func() {}}, nil
 	}
 	conn, err := c.source.db.Acquire(ctx)
 	if err != nil {
 		return loan{}, err
 	}
-	alone := func(ctx context.Context, use func(context.Context) error) error { return use(ctx) }
-	return loan{conn, conn.Conn(), serverOf(conn.Conn()), alone, func() { release(ctx, conn) }}, nil
+	return loan{conn, conn.Conn(), serverOf(conn.Conn()), itself(conn.Conn()), func() { release(ctx, conn) }}, nil
 }
 
 // checkPool follows a function that did not use its Conn, and so may have read the
@@ -130,14 +142,15 @@ func (c *lentConn[K, Row]) admit(ctx context.Context, l loan, queries ...*pgx.Qu
 			protections = append(protections, p)
 		}
 	}
-	if c.mayCache {
+	needsPrimary := c.mayCache && c.attempt.lease == nil
+	if needsPrimary {
 		if err := l.server.meet(ctx, l.Conn); errors.Is(err, errStandby) {
 			return nil, c.refuse(err)
 		} else if err != nil {
 			return nil, err
 		}
 	}
-	if c.mayCache && !l.server.primary.Load() {
+	if needsPrimary && !l.server.primary.Load() {
 		checks = append(checks, c.expect(lateProbeSQL, l.server.probed))
 	}
 	for _, p := range protections {
@@ -188,8 +201,8 @@ func (c *lentConn[K, Row]) judge(ctx context.Context, l loan, query *pgx.QueuedQ
 	}
 	v := r.verdicts.get(sql)
 	if v == nil || shared && !v.shared {
-		if err := l.alone(ctx, func(ctx context.Context) error {
-			v, err = r.tenancy.judge(ctx, l.raw, sql, c.partition, shared)
+		if err := l.alone(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+			v, err = r.tenancy.judge(ctx, conn, sql, c.partition, shared)
 			return err
 		}); errors.Is(err, errUnprotected) || errors.Is(err, errUnset) {
 			return nil, c.refuse(err)
@@ -314,6 +327,9 @@ func (c *lentConn[K, Row]) Exec(ctx context.Context, sql string, args ...any) (p
 }
 
 func (c *lentConn[K, Row]) CopyFrom(ctx context.Context, table pgx.Identifier, columns []string, rows pgx.CopyFromSource) (int64, error) {
+	if c.attempt.lease != nil {
+		return 0, c.refuse(errNeedsPrimary)
+	}
 	c.attempt.sends(1, c.server)
 	return c.Conn.CopyFrom(ctx, table, columns, rows)
 }

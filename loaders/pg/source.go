@@ -2,8 +2,8 @@
 // loads and invalidations inside pgx transactions.
 //
 // A source reads the pool that it is given, which for a shared loader must reach
-// the primary. Under the context of [InTx] or [Attach] it reads that pool's
-// transaction instead.
+// the primary, or else its [Replicas]. Under the context of [InTx] or [Attach] it
+// reads that pool's transaction instead.
 package pg
 
 import (
@@ -17,6 +17,7 @@ import (
 
 	"github.com/fanin-go/fanin/internal/keys"
 	"github.com/fanin-go/fanin/internal/match"
+	"github.com/fanin-go/fanin/internal/replica"
 	"github.com/fanin-go/fanin/internal/swap"
 	"github.com/fanin-go/fanin/loaders"
 )
@@ -78,6 +79,7 @@ func ManyFunc[K comparable, Row any](db *pgxpool.Pool, query func(ctx context.Co
 // reader is what all sources have in common: a way from keys to rows.
 type reader[K comparable, Row any] struct {
 	db          *pgxpool.Pool
+	router      *replica.Router // nil without replicas
 	plan        *keys.Plan[K]
 	tenancy     tenancy
 	fingerprint string
@@ -117,6 +119,7 @@ func newReader[K comparable, Row any](db *pgxpool.Pool, options []Option) *reade
 	for _, option := range options {
 		option(&r.tenancy)
 	}
+	r.useReplicas()
 	return r
 }
 

@@ -58,9 +58,12 @@ func (s *statement[K, Row]) run(ctx context.Context, keys []K, partition string)
 	return found, err
 }
 
-// send runs the statement in the caller's transaction, or else on the pool.
+// send runs the statement in the caller's transaction, on a replica, or else on the pool.
 func (s *statement[K, Row]) send(ctx context.Context, partition string, args []any, scan func(pgx.Rows) error) error {
 	mayCache, sql := s.mayCache(ctx), attemptOf(ctx).text(s.sql)
+	if lease := attemptOf(ctx).lease; lease != nil {
+		return s.sendToReplica(ctx, lease, sql, partition, args, scan)
+	}
 	query := func(ctx context.Context, conn *pgx.Conn, settings []string) error {
 		return s.tenancy.inSchema(ctx, conn, partition, func(ctx context.Context) error {
 			return s.query(ctx, conn, sql, mayCache, settings, partition, args, scan)
@@ -82,7 +85,7 @@ func (s *statement[K, Row]) send(ctx context.Context, partition string, args []a
 
 // query puts the partition in settings, and runs the statement between its checks.
 func (s *statement[K, Row]) query(ctx context.Context, conn *pgx.Conn, sql string, mayCache bool, settings []string, partition string, args []any, scan func(pgx.Rows) error) error {
-	v, err := s.admit(ctx, conn, sql, partition, mayCache)
+	v, err := s.admit(ctx, itself(conn), sql, partition, mayCache)
 	if err != nil {
 		return err
 	}
@@ -107,23 +110,28 @@ func (s *statement[K, Row]) query(ctx context.Context, conn *pgx.Conn, sql strin
 	if probe {
 		batch.Queue(probeSQL).QueryRow(server.probed)
 	}
-	for _, setting := range settings {
-		batch.Queue(setLocal, setting, partition)
-	}
+	queueRead(&batch, v, sql, settings, partition, args, scan)
+	return conn.SendBatch(ctx, &batch).Close()
+}
+
+// queueRead adds a statement to a batch, between its settings and its check.
+func queueRead(batch *pgx.Batch, v *verdict, sql string, settings []string, partition string, args []any, scan func(pgx.Rows) error) {
+	queueSettings(batch, settings, partition)
 	batch.Queue(sql, args...).Query(scan)
 	if v.protection != nil {
 		batch.Queue(v.protection.stampSQL).QueryRow(v.protection.confirm)
 	}
-	return conn.SendBatch(ctx, &batch).Close()
 }
 
 // admit keeps only a good verdict, so that a mended database needs no restart.
-func (s *statement[K, Row]) admit(ctx context.Context, conn *pgx.Conn, sql, partition string, shared bool) (*verdict, error) {
+func (s *statement[K, Row]) admit(ctx context.Context, alone lender, sql, partition string, shared bool) (v *verdict, err error) {
 	if v := s.verdicts.get(sql); v != nil && (v.shared || !shared) {
 		return v, nil
 	}
-	v, err := s.tenancy.judge(ctx, conn, sql, partition, shared)
-	if err != nil {
+	if err := alone(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		v, err = s.tenancy.judge(ctx, conn, sql, partition, shared)
+		return err
+	}); err != nil {
 		return nil, err
 	}
 	for part := range s.plan.Parts() {

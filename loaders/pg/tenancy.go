@@ -7,11 +7,13 @@ import (
 	"regexp"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fanin-go/fanin/loaders"
 )
 
-// Option says how a source passes its loader's partition to Postgres.
+// Option says how a source passes its loader's partition to Postgres, or which
+// replicas it may read.
 type Option func(*tenancy)
 
 // BindPartition passes the partition as the parameter after the keys: $2 for a
@@ -53,6 +55,7 @@ type tenancy struct {
 	// common names the tables that are the same for all partitions.
 	common    []string
 	allCommon bool
+	replicas  []*pgxpool.Pool
 }
 
 const setLocal = "select pg_catalog.set_config($1, $2, true)"

@@ -65,6 +65,10 @@ func emitLoader(s *scrape, l loaders.LoaderStats) {
 		"filled": l.Shadow.Filled, "dropped": l.Shadow.Dropped, "failed": l.Shadow.Failed,
 	})
 	s.counters("batches_total", "Source batches, by why they left.", loader, "reason", l.Reasons)
+	if r := l.Reads; r != nil {
+		s.counter("replica_batches_total", "Batches that a replica served.", r.Replica, loader)
+		s.counters("primary_batches_total", "Batches of a source with replicas that went to the primary.", loader, "cause", r.Primary)
+	}
 	s.counter("source_keys_total", "Keys sent to the source.", l.SourceKeys, loader)
 	s.counter("statements_total", "Statements that the source sent, with retries and searches for bad keys.", l.Statements, loader)
 	s.counter("stale_total", "Keys answered with an expired value.", l.Stale, loader)

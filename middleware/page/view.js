@@ -132,7 +132,9 @@ function loaderCard(now, l) {
         list([["Batches", count(l.batches)], ["Statements", count(l.statements)], ["Mean keys", l.batches ? count(l.sourceKeys / l.batches) : "–"], ["Queued now", count(now.queued)]])),
       panel(heading("Latency, p50 / p99"), chart([["source", steps.map(own(meanMs))]], duration, "peak mean"),
         list([["Source", spread(l.sourceLatency)], ["Wait to leave", spread(l.wait)]])),
-      panel(heading("Why batches left"), list(reasons.map(([reason, n]) => [reasonLabels[reason] ?? reason, percent(n, l.batches)]), "None has left")),
+      panel(heading("Why batches left"), list(reasons.map(([reason, n]) => [reasonLabels[reason] ?? reason, percent(n, l.batches)]), "None has left"),
+        ...(l.reads ? [heading("Where batches were read"), list(counted([["Replica", l.reads.replica],
+          ...Object.entries(l.reads.primary).map(([cause, n]) => [`Primary: ${cause.replace("_", " ")}`, n])]), "None has been")] : [])),
       panel(heading("Errors"), list(counted(Object.entries(errorLabels).map(([cause, label]) => [label, l.errors[cause]])), "None"),
         heading("Shadow validation"), list(counted(Object.entries(l.shadow).map(([outcome, n]) => [capital(outcome), n])), "No jobs"))));
 }
