@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/fanin-go/fanin/internal/coverage"
@@ -71,23 +72,29 @@ func (s *survey) plan(ctx context.Context, text tokens, plan *node, function str
 	}
 	// Neither a limit nor a list of values is in the plan.
 	unshown := text.limits()
-	calls := unshown.calls()
+	var used tokens
 	for step := range plan.all() {
 		if step.Type == "Values Scan" {
-			unshown, calls = text, append(calls, text.calls()...)
+			unshown = text
 		}
-		calls = append(calls, step.mentions(true).calls()...)
+		// A table's name leads to the types of its columns.
+		used = append(append(used, step.mentions(true)...), lex(";"+pgx.Identifier{step.Table}.Sanitize()+";")...)
 	}
-	for _, call := range calls {
+	used = append(used, unshown...)
+	for _, call := range used.calls() {
 		if strings.Contains(call.name, "_to_xml") || call.name == "ts_stat" {
 			s.refuse("it calls %s, which hides what it reads; read the tables in the statement", call.name)
 		}
 	}
-	readers, err := s.functions(ctx, calls)
+	readers, err := s.functions(ctx, used)
 	if err != nil {
 		return err
 	}
-	t := ties{plan: plan, folds: s.folds, given: func(operand tokens, term expression) []coverage.Part {
+	given, err := aliasesOf(ctx, s.conn, text)
+	if err != nil {
+		return err
+	}
+	t := ties{plan: plan, renames: given, folds: s.folds, given: func(operand tokens, term expression) []coverage.Part {
 		if function != "" {
 			return nil
 		}
@@ -101,6 +108,10 @@ func (s *survey) plan(ctx context.Context, text tokens, plan *node, function str
 			continue
 		}
 		r := relations[at]
+		if given.hides(scan) {
+			s.add(r, coverage.Scan{Columns: r.Columns, Function: function})
+			continue
+		}
 		s.add(r, coverage.Scan{Columns: t.read(scan, r.Columns, unshown), Ties: t.of(scan, r.Columns), Function: function})
 	}
 	return nil
@@ -153,8 +164,8 @@ func (s *survey) add(r relation, scan coverage.Scan) {
 
 // functions adds what the called functions read, by their text. It returns the names of
 // those that give the partition: they read its setting, and no table.
-func (s *survey) functions(ctx context.Context, calls []column) (readers []string, _ error) {
-	routines, err := routinesOf(ctx, s.conn, calls, func(r routine, _ bool) bool { return !r.Immutable })
+func (s *survey) functions(ctx context.Context, text tokens) (readers []string, _ error) {
+	routines, err := reachedBy(ctx, s.conn, text)
 	if err != nil {
 		return nil, err
 	}

@@ -14,7 +14,8 @@ type ties struct {
 	// given returns the parts that an operand holds by itself, as a parameter does.
 	given func(operand tokens, term expression) []coverage.Part
 	// folds is set if lower() changes no id.
-	folds bool
+	folds   bool
+	renames aliases
 
 	parents map[*node]*node
 	aliases map[string]bool
@@ -229,7 +230,7 @@ func (t *ties) onlyAppend(stem string) (found *node) {
 }
 
 // renamed follows a subquery's column. A plan does not pair it with the subquery's
-// results, so it must be the only one, or the only one of its name.
+// results, so it must be the only one, or the only one of a name that no alias gives.
 func (t *ties) renamed(subquery *node, name string, filtered bool) []flow {
 	results, at := subquery.results(), -1
 	for i, result := range results {
@@ -239,6 +240,9 @@ func (t *ties) renamed(subquery *node, name string, filtered bool) []flow {
 			}
 			at = i
 		}
+	}
+	if len(results) > 1 && !t.renames.keeps(name, results) {
+		return []flow{{}}
 	}
 	found := t.result(subquery, at)
 	for i := range found {
