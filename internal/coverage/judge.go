@@ -162,7 +162,7 @@ func (l *Loader) swapped(scan Scan, rules []watch.Rule) error {
 	want := l.idColumns(scan)
 	for _, rule := range rules {
 		if len(want) > 1 && slices.Equal(slices.Sorted(slices.Values(rule.Columns)), slices.Sorted(slices.Values(want))) {
-			return fmt.Errorf("the rule for table %s has its columns swapped: the statement compares the key's fields %s with %s; name them in that order",
+			return fmt.Errorf("the rule for table %s has its columns swapped: the statement compares the key's fields %s with %s; name them in that order, or correct the statement's parameters",
 				scan.name(), strings.Join(l.ID, ", "), quoted(want))
 		}
 	}
