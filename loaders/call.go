@@ -65,6 +65,7 @@ func (l *Loader[K, V]) locateAt(ctx context.Context, link *scope.Context, n int,
 		c.memo = l.memos.Get(at.Scope).of(c.partition)
 		c.recalls = at.Mode&forgetful == 0
 	default:
+		l.group.strays.Add(1)
 		if l.unscoped.Add(uint64(n)); c.private {
 			return nil
 		}

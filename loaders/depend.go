@@ -51,8 +51,9 @@ func (l *Loader[K, V]) dependant(ctx context.Context) (fetch *fetchContext, part
 // enclosing returns the fetch that a load is part of, if any, and marks its loader.
 func enclosing(ctx context.Context) *fetchContext {
 	fetch, _ := ctx.Value(fetchKey{}).(*fetchContext)
-	if fetch != nil && !fetch.composed.Load() {
+	if fetch != nil && !fetch.depends.Load() {
 		fetch.composed.Store(true)
+		fetch.depends.Store(true)
 	}
 	return fetch
 }

@@ -64,11 +64,31 @@ func (c *call[K, V]) apart(key K) batcher.Apart[layers.Item[V]] {
 		}
 		defer l.group.waits.end(fetch)
 		l.keys.Detach(keys)
+		strays := l.group.strays.Load()
 		item, err := l.itemOf(l.source.derive(fetch, keys[0]))
+		if err == nil {
+			l.distrust(fetch, strays)
+		}
 		if fetch.stale.Load() && own.detached {
 			item.From = layers.FromStale
 		}
 		return item, err
+	}
+}
+
+// distrust keeps a result out of the cache if it may have parts that nobody knows of.
+// A load that dropped the function's context cannot be told from any other with no scope.
+func (l *Loader[K, V]) distrust(fetch *fetchContext, strays uint64) {
+	switch logger := l.group.crew.Logger; {
+	case fetch.parts == nil:
+	case l.group.strays.Load() != strays:
+		fetch.parts.Spoil()
+		logger.Warn("fanin: a derived value is not cached, because a load with no scope ran meanwhile; "+
+			"load with the context that the function is given, and open a scope in each job", "loader", l.name)
+	case !l.depends.Load() && len(l.rules) == 0:
+		fetch.parts.Spoil()
+		logger.Warn("fanin: a derived value is not cached, because it depends on nothing that is invalidated; "+
+			"read through loaders, or call DependOn for the function's own queries", "loader", l.name)
 	}
 }
 

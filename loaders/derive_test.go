@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -510,4 +511,28 @@ func TestAScopeKeepsNothingThatWasMadeWhileItForgot(t *testing.T) {
 		scope.Forget(ctx)
 		w.wantIn(ctx, 1, "v2")
 	})
+}
+
+func TestAValueIsNotCachedIfItsPartsAreUnknown(t *testing.T) {
+	for fix, read := range map[string]func(context.Context, *node, int) (string, error){
+		"the context that the function is given": func(ctx context.Context, n *node, id int) (string, error) {
+			n.DependOn(ctx, 2)
+			return n.Load(context.Background(), id)
+		},
+		"call DependOn": func(ctx context.Context, n *node, id int) (string, error) {
+			rows, err := n.db.fetch(ctx, []int{id})
+			return rows[id], err
+		},
+	} {
+		var log strings.Builder
+		withConfig(t, loaders.Config{Logger: slog.New(slog.NewTextHandler(&log, nil))}, processOnly, func(_ *testing.T, n *node) {
+			w := n.derive("whole", processOnly, func(ctx context.Context, id int) (string, error) { return read(ctx, n, id) })
+			w.want(1, "v1")
+			n.update(1, "v2")
+			w.want(1, "v2")
+		})
+		if !strings.Contains(log.String(), fix) {
+			t.Errorf("the log lacks %q: %s", fix, &log)
+		}
+	}
 }

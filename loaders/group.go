@@ -76,6 +76,7 @@ type Group struct {
 	process   *layers.Process
 	standings scope.Slot[*coherence.Standing]
 	outbox    atomic.Pointer[OutboxStats]
+	strays    atomic.Uint64 // calls with no scope
 
 	sourceSlots, redisSlots *batcher.Reserve
 	shadowJobs              shadow.Limit

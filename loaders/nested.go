@@ -44,6 +44,8 @@ type fetcher struct {
 	statements atomic.Uint64
 	// composed is set once a value has been made from other loaders' values.
 	composed atomic.Bool
+	// depends is set once a fetch has loaded, or has named what it depends on.
+	depends atomic.Bool
 }
 
 type fetchKey struct{}
