@@ -108,8 +108,8 @@ type LoaderStats struct {
 // ReadStats counts the batches of a source with replicas by where they were read.
 type ReadStats struct {
 	Replica uint64 `json:"replica"`
-	// Primary counts the others by cause: "mutation", "transaction", "behind",
-	// "unreachable", "promoted", "foreign", "detached", "unprivileged",
+	// Primary counts the others by cause: "mutation", "transaction", "nested",
+	// "behind", "unreachable", "promoted", "foreign", "detached", "unprivileged",
 	// "no_position", "slow" or "failed".
 	Primary map[string]uint64 `json:"primary"`
 }

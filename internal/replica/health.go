@@ -75,21 +75,28 @@ type standby struct {
 // state says why the replica should not be tried, and has it probed when that is due.
 func (s *standby) state() outcome {
 	cause, trial := s.rest.state(maxReplicaRest)
-	if trial && s.probing.TryLock() {
-		go s.probe()
+	if trial {
+		s.probe(func() {})
 	}
 	return cause
 }
 
-func (s *standby) probe() {
-	defer s.probing.Unlock()
-	ctx, cancel := context.WithTimeout(context.Background(), minPatience)
-	defer cancel()
-	if err := s.lend(ctx, func(ctx context.Context, l *Lease) error { return l.Send(ctx) }); err != nil {
-		s.rest.fail(outcomeOf(err, unreachable), 0, maxReplicaRest)
-	} else {
-		s.rest.resume()
+// probe checks the replica in the background, unless that is being done.
+func (s *standby) probe(passed func()) {
+	if !s.probing.TryLock() {
+		return
 	}
+	go func() {
+		defer s.probing.Unlock()
+		ctx, cancel := context.WithTimeout(context.Background(), minPatience)
+		defer cancel()
+		if err := s.lend(ctx, func(ctx context.Context, l *Lease) error { return l.Send(ctx) }); err != nil {
+			s.rest.fail(outcomeOf(err, unreachable), 0, maxReplicaRest)
+			return
+		}
+		passed()
+		s.rest.resume()
+	}()
 }
 
 // lend asks the primary for its position, and runs read on a lease for it. An error

@@ -15,6 +15,7 @@ const (
 	served outcome = iota
 	mutation
 	transaction
+	nested
 	behind
 	unreachable
 	promoted
@@ -30,7 +31,7 @@ const (
 var names = [outcomes]string{
 	served: "replica", mutation: "mutation", transaction: "transaction", behind: "behind", unreachable: "unreachable",
 	promoted: "promoted", foreign: "foreign", detached: "detached", unprivileged: "unprivileged",
-	noPosition: "no_position", slow: "slow", failed: "failed",
+	nested: "nested", noPosition: "no_position", slow: "slow", failed: "failed",
 }
 
 func (o outcome) Error() string { return "the replica was not read: " + names[o] }

@@ -16,15 +16,18 @@ import (
 	"github.com/fanin-go/fanin/internal/scope"
 )
 
-// minPatience is how long a read may take before the primary is read instead.
-const minPatience = 500 * time.Millisecond
+// These bound how long a read may take before the primary is read instead.
+const (
+	minPatience = 500 * time.Millisecond
+	maxPatience = 5 * time.Second
+)
 
 // Router chooses where one source's batches go.
 type Router struct {
 	standbys []*standby
 	// rest is for a source that fails only on replicas, as over an unlogged table.
 	rest backoff
-	// onPrimary is how long the latest read that fell back took there.
+	// onPrimary is how long the latest read that was too slow took there.
 	onPrimary atomic.Int64
 	counts    [outcomes]atomic.Uint64
 }
@@ -48,10 +51,18 @@ func (r *Router) Counts() (replica uint64, primary map[string]uint64) {
 	return r.counts[served].Load(), primary
 }
 
+// Caller says what is around a fetch.
+type Caller struct {
+	InTransaction bool
+	// HoldsLease is set inside a fetch that has a replica's connection. If enough
+	// of those waited for a second one, none would get it.
+	HoldsLease bool
+}
+
 // Fetch runs a batch's fetch on a replica, and if that fails in any way, with a nil
 // lease, which stands for the primary.
-func (r *Router) Fetch(ctx context.Context, inTransaction bool, fetch func(context.Context, *Lease) error) error {
-	s, result := r.choose(scope.From(ctx).Mode, inTransaction)
+func (r *Router) Fetch(ctx context.Context, caller Caller, fetch func(context.Context, *Lease) error) error {
+	s, result := r.choose(scope.From(ctx).Mode, caller)
 	if s == nil {
 		r.counts[result].Add(1)
 		return fetch(ctx, nil)
@@ -62,34 +73,38 @@ func (r *Router) Fetch(ctx context.Context, inTransaction bool, fetch func(conte
 		return ctx.Err() // nobody is at fault
 	}
 	r.counts[result].Add(1)
+	tried := time.Now()
+	blameSource := func() { r.rest.fail(result, tried.Sub(began), maxSourceRest) }
 	switch result {
 	case served:
 		s.rest.forgive()
 		r.rest.forgive()
 		return nil
 	case failed:
-	case slow: // a probe will tell whether it hangs
+		err := fetch(ctx, nil)
+		if err == nil { // or else a key or the statement is at fault
+			blameSource()
+		}
+		return err
+	case slow: // the replica hangs, unless a probe finds it well
 		s.rest.fail(unreachable, 0, maxReplicaRest)
+		s.probe(blameSource)
+		defer func() { r.onPrimary.Store(int64(time.Since(tried))) }()
 	default:
 		s.rest.fail(result, 0, maxReplicaRest)
-		return fetch(ctx, nil)
 	}
-	fellBack := time.Now()
-	err := fetch(ctx, nil)
-	if err == nil {
-		r.onPrimary.Store(int64(time.Since(fellBack)))
-		r.rest.fail(result, fellBack.Sub(began), maxSourceRest)
-	}
-	return err
+	return fetch(ctx, nil)
 }
 
 // choose returns a replica, or why there is none.
-func (r *Router) choose(mode scope.Mode, inTransaction bool) (_ *standby, cause outcome) {
+func (r *Router) choose(mode scope.Mode, caller Caller) (_ *standby, cause outcome) {
 	switch {
-	case inTransaction || mode&scope.InTransaction != 0:
+	case caller.InTransaction || mode&scope.InTransaction != 0:
 		return nil, transaction
 	case mode&scope.Current != 0:
 		return nil, mutation
+	case caller.HoldsLease:
+		return nil, nested
 	}
 	var chosen *standby
 	healthy := 0
@@ -111,7 +126,7 @@ func (r *Router) choose(mode scope.Mode, inTransaction bool) (_ *standby, cause 
 
 // try leaves the primary at least half of the time that the fetch has.
 func (r *Router) try(ctx context.Context, s *standby, fetch func(context.Context, *Lease) error) outcome {
-	patience := max(minPatience, 4*time.Duration(r.onPrimary.Load()))
+	patience := min(max(minPatience, 4*time.Duration(r.onPrimary.Load())), maxPatience)
 	if deadline, ok := ctx.Deadline(); ok {
 		patience = min(patience, time.Until(deadline)/2)
 	}

@@ -32,13 +32,18 @@ func (r *reader[K, Row]) useReplicas() {
 
 // tryRouted is a batch's first try. A search for bad keys goes on at the primary.
 func (s *search[K, Row]) tryRouted(ctx context.Context, keys []K) error {
-	if outer, ok := ctx.Value(attemptKey{}).(*attempt); ok {
+	var caller replica.Caller
+	for outer, ok := ctx.Value(attemptKey{}).(*attempt); ok; outer, ok = outer.Context.Value(attemptKey{}).(*attempt) {
 		outer.nested.Store(true)
+		if caller.HoldsLease = outer.lease != nil; caller.HoldsLease || s.router == nil {
+			break
+		}
 	}
 	if s.router == nil {
 		return s.try(ctx, keys)
 	}
-	return s.router.Fetch(ctx, sessionOf(ctx, s.db) != nil, func(ctx context.Context, lease *replica.Lease) error {
+	caller.InTransaction = sessionOf(ctx, s.db) != nil
+	return s.router.Fetch(ctx, caller, func(ctx context.Context, lease *replica.Lease) error {
 		s.lease = lease
 		defer func() { s.lease = nil }()
 		return s.try(ctx, keys)
