@@ -16,14 +16,14 @@ import (
 func NewCollector(group *loaders.Group) prometheus.Collector {
 	c := &collector{stats: group.Stats, descs: map[string]*prometheus.Desc{}}
 	// One pass over a snapshot in which everything is present declares each metric.
-	age := 0.0
+	age, labelled := 0.0, map[string]uint64{"": 0}
 	labels := prometheus.Labels{"group": group.Stats().Namespace}
 	emitGroup(&scrape{descs: c.descs, constLabels: labels}, loaders.Stats{
 		Process:  loaders.CoalescingStats{OldestLeaderAgeMs: &age},
 		Log:      loaders.LogStats{AgeMs: &age},
 		Outbox:   &loaders.OutboxStats{},
 		Executor: &loaders.ExecutorStats{},
-		Loaders:  []loaders.LoaderStats{{Reasons: map[string]uint64{"": 0}}},
+		Loaders:  []loaders.LoaderStats{{Reasons: labelled, Reads: &loaders.ReadStats{Primary: labelled}}},
 	})
 	return c
 }
