@@ -55,6 +55,7 @@ func BenchmarkReplicas(b *testing.B) {
 	for _, commit := range []string{"on", "off"} {
 		c := newCluster(b, "alter role app set synchronous_commit = "+commit)
 		writer := connect(b, asApp(c.primary.URL))
+		var onPrimary time.Duration // the median
 		for _, from := range []string{"nothing", "primary", "replica"} {
 			var replicas []*pgxpool.Pool
 			if from == "replica" {
@@ -86,13 +87,31 @@ func BenchmarkReplicas(b *testing.B) {
 				b.ReportMetric(float64(writes.Load())/elapsed, "writes/s")
 				b.ReportMetric(100*(cpu(c.primary.PID())-before).Seconds()/elapsed, "primary-cpu-%")
 				if slices.Sort(took); from != "nothing" {
+					b.ReportMetric(float64(b.N)/elapsed, "batches/s")
 					b.ReportMetric(float64(took[b.N/2].Microseconds()), "p50-µs")
 					b.ReportMetric(float64(took[b.N*99/100].Microseconds()), "p99-µs")
 				}
-				if from == "replica" {
-					b.ReportMetric(100*float64(r.reads().Replica)/float64(r.group.Stats().Loaders[0].Batches), "replica-%")
+				switch from {
+				case "primary":
+					onPrimary = took[b.N/2]
+				case "replica":
+					if onPrimary > 0 {
+						b.ReportMetric(float64((took[b.N/2] - onPrimary).Microseconds()), "added-p50-µs")
+					}
+					reportShares(b, r)
 				}
 			})
+		}
+	}
+}
+
+// reportShares reports the replica's share of the batches, and that of each cause of a fallback.
+func reportShares(b *testing.B, r *reader) {
+	reads, percent := r.reads(), 100/float64(r.group.Stats().Loaders[0].Batches)
+	b.ReportMetric(percent*float64(reads.Replica), "replica-%")
+	for cause, n := range reads.Primary {
+		if n > 0 {
+			b.ReportMetric(percent*float64(n), cause+"-%")
 		}
 	}
 }

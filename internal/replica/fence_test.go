@@ -3,6 +3,8 @@ package replica_test
 import (
 	"context"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -38,16 +40,26 @@ func TestAnInvalidatedRowIsNotCachedFromAReplica(t *testing.T) {
 	})
 	ok(t, c.standby.PauseReplay())
 	version := c.write()
-	ok(t, r.loader.Invalidate(t.Context(), 1))
-	r.fallsBack(version, "behind")
+	before := r.reads().Primary["behind"]
+	servertest.Eventually(t, "the replica is found behind", func() bool {
+		ok(t, r.loader.Invalidate(t.Context(), 1))
+		return !r.sees(version) && !r.sees(version) && r.reads().Primary["behind"] > before
+	})
 }
 
 // stopWALWriter leaves it to commits to flush.
 func (c *cluster) stopWALWriter() {
 	var pid int
 	ok(c, c.admin.QueryRow(c.Context(), "select pid from pg_stat_activity where backend_type = 'walwriter'").Scan(&pid))
-	ok(c, syscall.Kill(pid, syscall.SIGSTOP))
 	c.Cleanup(func() { _ = syscall.Kill(pid, syscall.SIGCONT) })
+	servertest.Eventually(c, "the WAL writer stops where it holds no lock", func() (idle bool) {
+		ok(c, syscall.Kill(pid, syscall.SIGSTOP))
+		ok(c, c.admin.QueryRow(c.Context(), "select coalesce(wait_event ilike 'WalWriterMain', false) from pg_stat_activity where pid = $1", pid).Scan(&idle))
+		if !idle {
+			ok(c, syscall.Kill(pid, syscall.SIGCONT))
+		}
+		return idle
+	})
 }
 
 func TestACommitThatIsNotFlushedIsSeen(t *testing.T) {
@@ -58,6 +70,22 @@ func TestACommitThatIsNotFlushedIsSeen(t *testing.T) {
 			r.usesReplica(c.write())
 		}
 	}
+}
+
+// Replay would not apply the vacuum while a statement that waited for it had a snapshot.
+func TestWaitingDoesNotHoldUpReplay(t *testing.T) {
+	c := newCluster(t, "alter role app set synchronous_commit = off; alter table items owner to app")
+	c.stopWALWriter()
+	r, version, running := c.items(c.replica), int64(0), 0
+	servertest.Eventually(t, "the replica serves the first read after each of three vacuums", func() bool {
+		r.usesReplica(version)
+		version = c.write()
+		must(c.db.Exec(t.Context(), "vacuum items"))
+		if running++; !r.sees(version) {
+			running = 0
+		}
+		return running == 3
+	})
 }
 
 func TestLogicalDecodingGetsNoMessage(t *testing.T) {
@@ -79,23 +107,38 @@ func TestLogicalDecodingGetsNoMessage(t *testing.T) {
 	}
 }
 
+func TestARoleThatMayNotEmitStillCommits(t *testing.T) {
+	c := newCluster(t, `alter role app set synchronous_commit = off; do $$ begin execute (
+		select 'revoke execute on function ' || string_agg(oid::regprocedure::text, ', ') || ' from public'
+		from pg_proc where proname = 'pg_logical_emit_message'); end $$`)
+	c.stopWALWriter()
+	r := c.items(c.replica)
+	servertest.Eventually(t, "a read takes a transaction id", func() bool {
+		version, before := c.write(), c.nextID()
+		r.sees(version)
+		return c.nextID() != before
+	})
+}
+
+func (c *cluster) nextID() (id string) {
+	ok(c, c.admin.QueryRow(c.Context(), "select pg_snapshot_xmax(pg_current_snapshot())::text").Scan(&id))
+	return id
+}
+
 func TestAnIdlePrimary(t *testing.T) {
 	c := newCluster(t, "alter table items set (autovacuum_enabled = off)")
 	r := c.items(c.replica)
 	t.Run("is not written to, even at the start of a segment", func(t *testing.T) {
 		r.usesReplica(0)
 		c.exec("select pg_switch_wal()")
-		nextID := func() (id string) {
-			ok(t, c.admin.QueryRow(t.Context(), "select pg_snapshot_xmax(pg_current_snapshot())::text").Scan(&id))
-			return id
-		}
-		before := nextID()
-		for range 20 {
-			r.usesReplica(0)
-		}
-		if after := nextID(); after != before {
-			t.Fatalf("the next transaction went from %s to %s", before, after)
-		}
+		// Postgres itself writes a record now and then.
+		servertest.Eventually(t, "reads take no transaction id", func() bool {
+			before := c.nextID()
+			for range 20 {
+				r.usesReplica(0)
+			}
+			return c.nextID() == before
+		})
 	})
 	t.Run("streams the records of an open transaction", func(t *testing.T) {
 		c.stopWALWriter()
@@ -106,14 +149,11 @@ func TestAnIdlePrimary(t *testing.T) {
 	})
 }
 
-// The check waits for these commits, so it must not fix the snapshot.
-func TestRepeatableReadAsTheDefault(t *testing.T) {
-	c := newCluster(t, "alter role app set default_transaction_isolation = 'repeatable read'", "recovery_min_apply_delay=8ms")
-	for _, r := range c.all(c.replica) {
-		for range 10 {
-			r.usesReplica(c.write())
-		}
-	}
+// A commit can be replayed between the check's snapshot and its answer.
+func TestAReadTakesItsOwnSnapshotWhateverTheDefault(t *testing.T) {
+	c := newCluster(t, "alter role app set default_transaction_isolation = 'repeatable read'")
+	sql := itemsSQL + " and (current_setting('transaction_isolation') = 'read committed' or not pg_is_in_recovery())"
+	newReader(t, pg.One(c.db, sql, itemID, pg.Replicas(c.replica)), loaders.Options{}).usesReplica(c.write())
 }
 
 func TestThroughPgBouncerAndInEachMode(t *testing.T) {
@@ -159,6 +199,14 @@ func TestAPromotedReplicaAndItsFollower(t *testing.T) {
 	first.fallsBack(version, "promoted")
 	second.fallsBack(version, "foreign")
 
+	// Pools of its own make the source try the server before it is known to be promoted.
+	promoted := connect(t, asApp(c.standby.URL))
+	writing := newReader(t, pg.One(c.db, "with made as (insert into items values (0) on conflict do nothing) "+itemsSQL, itemID, pg.Replicas(promoted)), loaders.Options{})
+	writing.fallsBack(version, "promoted")
+	if must(promoted.Exec(t.Context(), "select from items where id = 0")).RowsAffected() != 0 {
+		t.Error("a source wrote to the promoted server")
+	}
+
 	c.db = c.replica // the failover is complete
 	c.items(follower).usesReplica(c.write())
 }
@@ -176,6 +224,8 @@ func TestAReplicaOfSomethingElse(t *testing.T) {
 	c.items(twin).fallsBack(0, "foreign")
 	c.items(connect(t, c.standby.URL)).fallsBack(0, "foreign") // another role
 	c.items(connect(t, asApp(c.standby.URL)+"&search_path=elsewhere,public")).fallsBack(0, "foreign")
+	c.items(connect(t, asApp(c.standby.URL)+"&timezone=Pacific/Chatham")).fallsBack(0, "foreign")
+	c.items(connect(t, strings.Replace(asApp(c.standby.URL), "/postgres?", "/template1?", 1))).fallsBack(0, "foreign") // no such table
 }
 
 func TestWhatCannotBeAskedIsNotProved(t *testing.T) {
@@ -221,6 +271,35 @@ func TestMutationsAndTransactionsReadThePrimary(t *testing.T) {
 	}
 }
 
+func TestAMutationJoinsNoReadThatHasItsPosition(t *testing.T) {
+	c := newCluster(t, "")
+	var gated atomic.Bool
+	release := make(chan struct{})
+	r := newReader(t, pg.OneFunc(c.db, func(ctx context.Context, conn pg.Conn, ids []int64) ([]item, error) {
+		rows, err := queryItems(ctx, conn, ids)
+		if err == nil && rows[0].Standby && !gated.Swap(true) {
+			<-release
+		}
+		return rows, err
+	}, itemID, pg.Replicas(c.replica)), loaders.Options{Share: loaders.Public, ProcessTTL: time.Hour})
+	var others sync.WaitGroup
+	defer others.Wait()
+	defer close(release)
+	defer gated.Store(true)
+	others.Go(func() {
+		for !gated.Load() {
+			_ = r.loader.Invalidate(t.Context(), 1)
+			_, _ = r.loader.Load(request(t), 1)
+		}
+	})
+	servertest.Eventually(t, "a read waits on the replica", gated.Load)
+	ok(t, c.standby.PauseReplay())
+	version := c.write()
+	if got := must(r.loader.Load(scope.With(request(t), scope.Current), 1)); got.Version != version {
+		t.Errorf("a mutation read %+v, and not its write", got)
+	}
+}
+
 // A load inside a fetch takes its hold after the fetch has got its position.
 func TestALoadInsideAFunctionDoesNotUseItsFence(t *testing.T) {
 	c := newCluster(t, "")
@@ -231,8 +310,8 @@ func TestALoadInsideAFunctionDoesNotUseItsFence(t *testing.T) {
 		if err == nil && rows[0].Standby {
 			ok(t, c.standby.PauseReplay())
 			version = c.write()
-			if got, err := inner.loader.Load(ctx, 1); err == nil && got.Version != version {
-				t.Errorf("the inner load read %+v", got)
+			if got, err := inner.loader.Load(context.WithoutCancel(ctx), 1); err != nil || got.Version != version {
+				t.Errorf("the inner load read %+v, %v", got, err)
 			}
 		}
 		return rows, err

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -14,35 +15,35 @@ import (
 type Lease struct {
 	Conn *pgx.Conn
 	at   *position
+	// replayed is told how far the check found replay.
+	replayed *atomic.Int64
 	// refusal is why a check failed.
 	refusal error
 }
 
-// Under repeatable read, the check would fix the snapshot before its wait.
-const beginSQL = "begin isolation level read committed"
+// Under repeatable read, the read would have the check's snapshot, which is older than
+// its answer. A statement runs even after a refusal, and must not write to a promoted server.
+const beginSQL = "begin isolation level read committed, read only"
 
-// checkSQL waits for replay, in up to 20 sleeps of a millisecond. Replay reports a
-// record once it has applied it, so a later snapshot has its commit. Only the WAL
-// receiver knows the timeline at once; it is asked last, as timelines only grow.
-const checkSQL = `with recursive poll(n, reached) as (
-	select 0, pg_catalog.pg_last_wal_replay_lsn() - '0/0' >= $1::int8
-	union all
-	select n + 1, case when pg_catalog.pg_sleep(0.0005) is not null then pg_catalog.pg_last_wal_replay_lsn() - '0/0' >= $1::int8 end
-	from poll where not reached and n < 20
-)
-select coalesce(pg_catalog.bool_or(reached), false), pg_catalog.pg_is_in_recovery(),
-	(select coalesce(received_tli, -1)::int8 from pg_catalog.pg_stat_wal_receiver), ` + identitySQL + `
-from poll /* fanin */`
+// Replay reports a record once it has applied it, so a later snapshot has its commit.
+const replayedSQL = `coalesce(pg_catalog.pg_last_wal_replay_lsn() - '0/0', 0)::int8`
+
+// Only the WAL receiver knows the timeline at once. It is asked last, as timelines only grow.
+const checkSQL = `select ` + replayedSQL + `, pg_catalog.pg_is_in_recovery(),
+	(select coalesce(received_tli, -1)::int8 from pg_catalog.pg_stat_wal_receiver), ` + identitySQL + ` /* fanin */`
 
 func (l *Lease) check(row pgx.Row) error {
 	var (
-		reached, standby bool
-		timeline         pgtype.Int8
-		identity         string
+		replayed int64
+		standby  bool
+		timeline pgtype.Int8
+		identity string
 	)
-	if err := row.Scan(&reached, &standby, &timeline, &identity); err != nil {
+	if err := row.Scan(&replayed, &standby, &timeline, &identity); err != nil {
 		return err
 	}
+	l.replayed.Store(replayed)
+	reached := replayed >= l.at.lsn
 	switch {
 	case !standby:
 		l.refusal = promoted
@@ -82,7 +83,7 @@ func (l *Lease) Within(ctx context.Context, read func() error, first ...*pgx.Que
 func (l *Lease) begin(ctx context.Context, queries []*pgx.QueuedQuery) error {
 	var batch pgx.Batch
 	batch.Queue(beginSQL)
-	batch.Queue(checkSQL, l.at.lsn).QueryRow(l.check)
+	batch.Queue(checkSQL).QueryRow(l.check)
 	batch.QueuedQueries = append(batch.QueuedQueries, queries...)
 	err := l.Conn.SendBatch(ctx, &batch).Close()
 	return cmp.Or(l.refusal, err)

@@ -21,9 +21,11 @@ type position struct {
 	identity     string
 }
 
-// identitySQL is equal on two connections only if a statement means the same on both.
-const identitySQL = `pg_catalog.format('%s %I %I %s', (pg_catalog.pg_control_system()).system_identifier,
-	pg_catalog.current_database(), current_user, pg_catalog.current_setting('search_path'))`
+// identitySQL is equal on two connections if a statement means the same on both. The
+// two times show the time zone, whatever its name.
+const identitySQL = `pg_catalog.format('%s %I %I %s %s %s', (pg_catalog.pg_control_system()).system_identifier,
+	pg_catalog.current_database(), current_user, pg_catalog.current_setting('search_path'),
+	'2025-01-01 00:00Z'::timestamptz, '2025-07-01 00:00Z'::timestamptz)`
 
 // positionSQL takes the insert position: under synchronous_commit = off, a commit
 // is visible before it is written or flushed. It fails on a standby.

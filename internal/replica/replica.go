@@ -36,7 +36,7 @@ type Router struct {
 func NewRouter(db *pgxpool.Pool, replicas []*pgxpool.Pool) *Router {
 	p, r := primaries.get(db, func() *primary { return newPrimary(db) }), &Router{}
 	for _, pool := range replicas {
-		r.standbys = append(r.standbys, standbys.get([2]*pgxpool.Pool{db, pool}, func() *standby { return &standby{primary: p, pool: pool} }))
+		r.standbys = append(r.standbys, standbys.get([2]*pgxpool.Pool{db, pool}, func() *standby { return newStandby(p, pool) }))
 	}
 	return r
 }
@@ -84,6 +84,7 @@ func (r *Router) Fetch(ctx context.Context, caller Caller, fetch func(context.Co
 		err := fetch(ctx, nil)
 		if err == nil { // or else a key or the statement is at fault
 			blameSource()
+			s.probe(func() {}) // in another database, a statement fails before the check has run
 		}
 		return err
 	case slow: // the replica hangs, unless a probe finds it well

@@ -2,11 +2,20 @@ package replica_test
 
 import (
 	"context"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"regexp"
 	"testing"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/fanin-go/fanin/internal/servers/servertest"
 	"github.com/fanin-go/fanin/loaders"
 	"github.com/fanin-go/fanin/loaders/pg"
+	"github.com/fanin-go/fanin/loaders/promexport"
+	"github.com/fanin-go/fanin/middleware"
 )
 
 func TestEachTenantGetsItsOwnRows(t *testing.T) {
@@ -49,6 +58,31 @@ func TestEachTenantGetsItsOwnRows(t *testing.T) {
 			return nil, nil
 		}, itemID, pg.SetPartition("app.tenant"), pg.Replicas(c.replica)), options).fallsBack(2, "failed")
 	})
+}
+
+func TestTheDebugJSONAndTheMetricsShowWhereReadsWent(t *testing.T) {
+	c := newCluster(t, "")
+	r := c.items(c.replica)
+	r.usesReplica(0)
+	ok(t, c.standby.PauseReplay())
+	r.fallsBack(c.write(), "behind")
+	reads, registry := r.reads(), prometheus.NewPedanticRegistry()
+	registry.MustRegister(promexport.NewCollector(r.group))
+	for _, page := range []struct {
+		http.Handler
+		replica, behind string
+	}{
+		{middleware.Debug(r.group), `"replica":\s*%d\b`, `"behind":\s*%d\b`},
+		{promhttp.HandlerFor(registry, promhttp.HandlerOpts{}), `fanin_replica_batches_total{.*} %d\n`, `fanin_primary_batches_total{cause="behind".*} %d\n`},
+	} {
+		w := httptest.NewRecorder()
+		page.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
+		for _, want := range []string{fmt.Sprintf(page.replica, reads.Replica), fmt.Sprintf(page.behind, reads.Primary["behind"])} {
+			if !regexp.MustCompile(want).Match(w.Body.Bytes()) {
+				t.Errorf("no %s in\n%s", want, w.Body)
+			}
+		}
+	}
 }
 
 func TestPagesAreReadFromAReplica(t *testing.T) {

@@ -1,11 +1,8 @@
 package replica
 
 import (
-	"context"
 	"sync"
 	"time"
-
-	"github.com/jackc/pgx/v5/pgxpool"
 )
 
 const (
@@ -62,58 +59,4 @@ func (b *backoff) forgive() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.cause, b.length = served, 0
-}
-
-// standby is what the sources on one primary's pool know of one replica's.
-type standby struct {
-	primary *primary
-	pool    *pgxpool.Pool
-	rest    backoff
-	probing sync.Mutex // held by the one probe
-}
-
-// state says why the replica should not be tried, and has it probed when that is due.
-func (s *standby) state() outcome {
-	cause, trial := s.rest.state(maxReplicaRest)
-	if trial {
-		s.probe(func() {})
-	}
-	return cause
-}
-
-// probe checks the replica in the background, unless that is being done.
-func (s *standby) probe(passed func()) {
-	if !s.probing.TryLock() {
-		return
-	}
-	go func() {
-		defer s.probing.Unlock()
-		ctx, cancel := context.WithTimeout(context.Background(), minPatience)
-		defer cancel()
-		if err := s.lend(ctx, func(ctx context.Context, l *Lease) error { return l.Send(ctx) }); err != nil {
-			s.rest.fail(outcomeOf(err, unreachable), 0, maxReplicaRest)
-			return
-		}
-		passed()
-		s.rest.resume()
-	}()
-}
-
-// lend asks the primary for its position, and runs read on a lease for it. An error
-// that is the replica's fault is an outcome.
-func (s *standby) lend(ctx context.Context, read func(context.Context, *Lease) error) error {
-	at, err := s.primary.position(ctx)
-	if err != nil {
-		return err
-	}
-	conn, err := s.pool.Acquire(ctx)
-	if err != nil {
-		return unreachable
-	}
-	defer conn.Release()
-	lease := &Lease{Conn: conn.Conn(), at: at}
-	if err = read(ctx, lease); err != nil && lease.Conn.IsClosed() && lost(err) {
-		return unreachable
-	}
-	return err
 }
