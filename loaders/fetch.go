@@ -31,7 +31,7 @@ func (l *Loader[K, V]) readSource(fetch *fetchContext, trip layers.Trip, partiti
 			item, err := own.Load(ctx)
 			return []result[V]{{Value: item}}, l.notAbsence(err)
 		}
-		m := &matcher[K, V]{Loader: l, partition: partition}
+		m := &matcher[K, V]{loader: l, partition: partition}
 		results, err := m.fetchSpellings(ctx, keys)
 		if !fetch.counted.Load() {
 			l.statements.Add(m.calls)

@@ -10,7 +10,7 @@ import (
 
 // matcher calls the source for one batch, and matches its rows to the keys.
 type matcher[K comparable, V any] struct {
-	*Loader[K, V]
+	loader    *Loader[K, V]
 	partition string
 	halvings  int
 	calls     uint64
@@ -24,16 +24,17 @@ type matcher[K comparable, V any] struct {
 // of a source that answers all of them wrongly.
 const maxHalvings = 32
 
-func (l *matcher[K, V]) fetch(ctx context.Context, keys []K) ([]result[V], error) {
-	found, failed, err := l.call(ctx, keys)
+func (m *matcher[K, V]) fetch(ctx context.Context, keys []K) ([]result[V], error) {
+	l := m.loader
+	found, failed, err := m.call(ctx, keys)
 	if err != nil {
 		return nil, err
 	}
 	if err := failed.common(keys); err != nil && !l.isNotFound(err) {
-		return l.blame(keys, err)
+		return m.blame(keys, err)
 	}
-	if l.halvings == 0 {
-		l.blamed = failed
+	if m.halvings == 0 {
+		m.blamed = failed
 	}
 	results := make([]result[V], len(keys))
 	var absent []int
@@ -57,10 +58,10 @@ func (l *matcher[K, V]) fetch(ctx context.Context, keys []K) ([]result[V], error
 		}
 	}
 	if matched < len(found)+len(failed) {
-		return l.isolateStrays(ctx, keys)
+		return m.isolateStrays(ctx, keys)
 	}
 	if len(absent) > 0 && len(absent) < len(keys) {
-		if err := l.refetchTwins(ctx, keys, found, absent, results); err != nil {
+		if err := m.refetchTwins(ctx, keys, found, absent, results); err != nil {
 			return nil, err
 		}
 	}
@@ -68,18 +69,19 @@ func (l *matcher[K, V]) fetch(ctx context.Context, keys []K) ([]result[V], error
 }
 
 // call calls the source once, and returns its results under folded keys.
-func (l *matcher[K, V]) call(ctx context.Context, keys []K) (map[K]V, KeyErrors[K], error) {
+func (m *matcher[K, V]) call(ctx context.Context, keys []K) (map[K]V, KeyErrors[K], error) {
+	l := m.loader
 	sent := slices.Clone(keys) // the fetch may sort them
 	for i := range sent {
-		if spelling, ok := l.spelled[sent[i]]; ok {
+		if spelling, ok := m.spelled[sent[i]]; ok {
 			sent[i] = spelling
 		}
 	}
-	batch := Batch[K]{Keys: sent, Partition: l.partition, Shared: Shared(ctx), Canonical: l.folded}
+	batch := Batch[K]{Keys: sent, Partition: m.partition, Shared: Shared(ctx), Canonical: l.folded}
 	if l.keys.HasPointers() {
-		batch.Canonical = l.lend(sent)
+		batch.Canonical = m.lend(sent)
 	}
-	l.calls++
+	m.calls++
 	found, err := l.source.Fetch(ctx, batch)
 	failed, perKey := errors.AsType[KeyErrors[K]](err)
 	if err != nil && !perKey {
@@ -92,7 +94,7 @@ func (l *matcher[K, V]) call(ctx context.Context, keys []K) (map[K]V, KeyErrors[
 	if found, failed = foldKeys(found, l.folded), foldKeys(failed, l.folded); len(found) < rows {
 		return nil, nil, l.errorf("the source returned two rows for one key, in different spellings")
 	}
-	for key, spelling := range l.spelled {
+	for key, spelling := range m.spelled {
 		// One locale's lower case can be another entity's id.
 		if other := l.folded(spelling); other != key {
 			delete(found, other)
@@ -105,7 +107,8 @@ func (l *matcher[K, V]) call(ctx context.Context, keys []K) (map[K]V, KeyErrors[
 // lend gives keys pointers of their own, since every request shares the canonical
 // ones and a fetch may write through them, or put them in its values. It returns
 // the batch's Canonical, which leads to the keys as they were lent.
-func (l *matcher[K, V]) lend(keys []K) func(K) K {
+func (m *matcher[K, V]) lend(keys []K) func(K) K {
+	l := m.loader
 	lent := make(map[K]K, len(keys))
 	shared := slices.Clone(keys)
 	l.keys.Detach(keys)
@@ -131,41 +134,42 @@ func foldKeys[K comparable, T any](by map[K]T, fold func(K) K) map[K]T {
 
 // blame answers keys that all failed with err. That fails the batch, unless they
 // are a half in which each key had already failed on its own.
-func (l *matcher[K, V]) blame(keys []K, err error) ([]result[V], error) {
+func (m *matcher[K, V]) blame(keys []K, err error) ([]result[V], error) {
 	results := make([]result[V], len(keys))
 	for i, key := range keys {
-		if l.blamed[key] == nil || l.isNotFound(l.blamed[key]) {
+		if m.blamed[key] == nil || m.loader.isNotFound(m.blamed[key]) {
 			return nil, err
 		}
-		results[i].Err = l.notAbsence(l.blamed[key])
+		results[i].Err = m.loader.notAbsence(m.blamed[key])
 	}
 	return results, nil
 }
 
 // isolateStrays halves keys that brought a row that nobody asked for, so that
 // one misspelled key, such as "04" for an integer column, fails alone.
-func (l *matcher[K, V]) isolateStrays(ctx context.Context, keys []K) ([]result[V], error) {
-	err := l.errorf("the source returned a row whose key nobody asked for; if the database ignores case, " +
+func (m *matcher[K, V]) isolateStrays(ctx context.Context, keys []K) ([]result[V], error) {
+	err := m.loader.errorf("the source returned a row whose key nobody asked for; if the database ignores case, " +
 		"padding or the form of a UUID, set Options.Spelling, and for an integer column use integer keys")
 	switch {
 	case len(keys) == 1:
 		return []result[V]{{Err: err}}, nil
-	case l.halvings == maxHalvings:
+	case m.halvings == maxHalvings:
 		return nil, err
 	}
-	l.halvings++
-	first, err := l.fetch(ctx, keys[:len(keys)/2])
+	m.halvings++
+	first, err := m.fetch(ctx, keys[:len(keys)/2])
 	if err != nil {
 		return nil, err
 	}
-	second, err := l.fetch(ctx, keys[len(keys)/2:])
+	second, err := m.fetch(ctx, keys[len(keys)/2:])
 	return append(first, second...), err
 }
 
 // refetchTwins asks again for absent keys that differ from a found one only in
 // spelling. If the database ignores that difference, one row answered both,
 // and on their own they give an error and not a silent not-found.
-func (l *matcher[K, V]) refetchTwins(ctx context.Context, keys []K, found map[K]V, absent []int, results []result[V]) error {
+func (m *matcher[K, V]) refetchTwins(ctx context.Context, keys []K, found map[K]V, absent []int, results []result[V]) error {
+	l := m.loader
 	if _, hasText := l.keys.Loose(keys[0]); !hasText {
 		return nil
 	}
@@ -185,7 +189,7 @@ func (l *matcher[K, V]) refetchTwins(ctx context.Context, keys []K, found map[K]
 	if len(twins) == 0 {
 		return nil
 	}
-	again, err := l.fetch(ctx, twins)
+	again, err := m.fetch(ctx, twins)
 	if err != nil {
 		return err // as the batch's, since another scope's key may be the cause
 	}

@@ -21,9 +21,10 @@ type lookup[K comparable] struct {
 // fetchSpellings is fetch for canonical keys. Under FoldCase it leaves to the
 // database which spellings are the same: a fetch has one spelling of an entity,
 // so every row of that entity is an answer to it.
-func (l *matcher[K, V]) fetchSpellings(ctx context.Context, keys []K) ([]result[V], error) {
+func (m *matcher[K, V]) fetchSpellings(ctx context.Context, keys []K) ([]result[V], error) {
+	l := m.loader
 	if l.options.Spelling&FoldCase == 0 || !slices.ContainsFunc(keys, func(key K) bool { return l.keys.Fold(key) != key }) {
-		return l.fetch(ctx, keys)
+		return m.fetch(ctx, keys)
 	}
 	pending := make([]*lookup[K], len(keys))
 	for i, key := range keys {
@@ -34,22 +35,22 @@ func (l *matcher[K, V]) fetchSpellings(ctx context.Context, keys []K) ([]result[
 		var round []*lookup[K]
 		var folded []K
 		taken := map[K]bool{}
-		l.spelled = map[K]K{}
+		m.spelled = map[K]K{}
 		pending = slices.DeleteFunc(pending, func(k *lookup[K]) bool {
 			also := l.keys.Fold(k.spellings[0])
 			if taken[k.folded] || taken[also] {
 				return false
 			}
-			taken[k.folded], taken[also], l.spelled[k.folded] = true, true, k.spellings[0]
+			taken[k.folded], taken[also], m.spelled[k.folded] = true, true, k.spellings[0]
 			round, folded = append(round, k), append(folded, k.folded)
 			return true
 		})
-		answers, err := l.fetch(ctx, folded)
+		answers, err := m.fetch(ctx, folded)
 		if err != nil {
 			return nil, err
 		}
 		for i, k := range round {
-			if l.consider(k, answers[i], &results[k.position]); len(k.spellings) > 0 {
+			if m.consider(k, answers[i], &results[k.position]); len(k.spellings) > 0 {
 				pending = append(pending, k)
 			}
 		}
@@ -59,15 +60,15 @@ func (l *matcher[K, V]) fetchSpellings(ctx context.Context, keys []K) ([]result[
 
 // consider takes the answer to a lookup's first spelling, and leaves it those
 // that are still worth sending.
-func (l *matcher[K, V]) consider(k *lookup[K], answer result[V], best *result[V]) {
+func (m *matcher[K, V]) consider(k *lookup[K], answer result[V], best *result[V]) {
 	sent, found := k.spellings[0], answer.Err == nil && answer.Value.Found && !blank(answer.Value.Value)
 	switch k.spellings = k.spellings[1:]; {
 	case k.doubted && found:
-		*best = result[V]{Value: l.absent()}
+		*best = result[V]{Value: m.loader.absent()}
 	case k.doubted:
 	case found:
 		*best, k.spellings = answer, nil
-		if capitals := l.keys.Capitals(sent); !k.own && capitals != sent {
+		if capitals := m.loader.keys.Capitals(sent); !k.own && capitals != sent {
 			k.spellings, k.doubted = []K{capitals}, true
 		}
 	case best.Err == nil:

@@ -14,12 +14,13 @@ import (
 // separate queues, so that a hit waits for no database, and the misses of several
 // reads share a statement.
 type (
-	redisStep[K comparable, V any]  struct{ *lane[K, V] }
-	sourceStep[K comparable, V any] struct{ *lane[K, V] }
+	redisStep[K comparable, V any]  struct{ lane *lane[K, V] }
+	sourceStep[K comparable, V any] struct{ lane *lane[K, V] }
 )
 
 // Run answers a batch's hits, and forwards its misses to the source.
-func (ln redisStep[K, V]) Run(b *batcher.Batch[K, Item[V]]) {
+func (s redisStep[K, V]) Run(b *batcher.Batch[K, Item[V]]) {
+	ln := s.lane
 	trip, flights := boarding(b, StageRedis)
 	if len(flights) == 0 {
 		return // Close has ended the batch
@@ -72,7 +73,8 @@ func (ln redisStep[K, V]) Run(b *batcher.Batch[K, Item[V]]) {
 }
 
 // Run reads a batch from the source, answers it, and stores it in the layers.
-func (ln sourceStep[K, V]) Run(b *batcher.Batch[K, Item[V]]) {
+func (s sourceStep[K, V]) Run(b *batcher.Batch[K, Item[V]]) {
+	ln := s.lane
 	trip, flights := boarding(b, StageSource)
 	ln.fence(trip, flights)
 	var (

@@ -19,9 +19,20 @@ const entryOverhead = 184
 type Process struct {
 	// values is keyed by hash so that a look-up encodes and allocates nothing.
 	// An entry carries its full key. It is nil when the capacity is zero.
-	values   *otter.Cache[uint64, resident]
+	values   residents
 	maxBytes int64
 	holds    *coherence.Holds
+}
+
+// residents is an otter cache. A field of that generic type would make every package
+// that uses a loader compile all of otter again.
+type residents interface {
+	GetEntry(uint64) (otter.Entry[uint64, resident], bool)
+	Set(uint64, resident) (resident, bool)
+	EstimatedSize() int
+	WeightedSize() uint64
+	CleanUp()
+	StopAllGoroutines() bool
 }
 
 // resident is an entry of any loader.

@@ -49,7 +49,14 @@ type Provider struct {
 	uncached   *Settings
 	latest     atomic.Pointer[Settings]
 	whole      slot
-	partitions *otter.Cache[string, *slot]
+	partitions slots
+}
+
+// slots is an otter cache, which as a field would be compiled again in each user's package.
+type slots interface {
+	GetIfPresent(string) (*slot, bool)
+	SetIfAbsent(string, *slot) (*slot, bool)
+	StopAllGoroutines() bool
 }
 
 // Start makes the provider ready. While it has no answer, loads run as declared

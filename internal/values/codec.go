@@ -38,12 +38,12 @@ type Codec[V any] struct {
 }
 
 type encoding[V any] struct {
-	encoder
+	to    encoder
 	value V
 }
 
 type decoding[V any] struct {
-	decoder
+	from  decoder
 	value V
 }
 
@@ -58,12 +58,12 @@ func NewCodec[V any]() (*Codec[V], error) {
 	c := &Codec[V]{root: root}
 	c.encoders.New = func() any {
 		e := &encoding[V]{}
-		e.Encoder = msgpack.NewEncoder(&e.output)
+		e.to.Encoder = msgpack.NewEncoder(&e.to.output)
 		return e
 	}
 	c.decoders.New = func() any {
 		d := &decoding[V]{}
-		d.Decoder = msgpack.NewDecoder(&d.input)
+		d.from.Decoder = msgpack.NewDecoder(&d.from.input)
 		return d
 	}
 	return c, nil
@@ -72,9 +72,10 @@ func NewCodec[V any]() (*Codec[V], error) {
 // Marshal encodes v. It fails rather than return bytes that would decode to
 // something else.
 func (c *Codec[V]) Marshal(v V) ([]byte, error) {
-	e := c.encoders.Get().(*encoding[V])
-	e.value, e.depth = v, 0
-	if err := c.root.encode(&e.encoder, reflect.ValueOf(&e.value).Elem()); err != nil {
+	pooled := c.encoders.Get().(*encoding[V])
+	e := &pooled.to
+	pooled.value, e.depth = v, 0
+	if err := c.root.encode(e, reflect.ValueOf(&pooled.value).Elem()); err != nil {
 		return nil, within(err, rootPath(reflect.TypeFor[V]()))
 	}
 	if e.output.Len() > MaxBytes {
@@ -82,26 +83,27 @@ func (c *Codec[V]) Marshal(v V) ([]byte, error) {
 	}
 	encoded := bytes.Clone(e.output.Bytes())
 	var zero V
-	e.value = zero
+	pooled.value = zero
 	e.output.Reset()
-	c.encoders.Put(e)
+	c.encoders.Put(pooled)
 	return encoded, nil
 }
 
 // Unmarshal decodes what Marshal returned. The value shares no memory with data.
 func (c *Codec[V]) Unmarshal(data []byte) (V, error) {
-	d := c.decoders.Get().(*decoding[V])
+	pooled := c.decoders.Get().(*decoding[V])
+	d := &pooled.from
 	d.input.Reset(data)
 	d.data, d.unclaimed, d.depth = data, len(data), 0
-	err := c.root.decode(&d.decoder, reflect.ValueOf(&d.value).Elem())
+	err := c.root.decode(d, reflect.ValueOf(&pooled.value).Elem())
 	if err == nil && d.input.Len() > 0 {
 		err = fmt.Errorf("%d bytes follow the value", d.input.Len())
 	}
 	var zero V
-	v := d.value
-	d.value, d.data = zero, nil
+	v := pooled.value
+	pooled.value, d.data = zero, nil
 	d.input.Reset(nil)
-	c.decoders.Put(d)
+	c.decoders.Put(pooled)
 	if err != nil {
 		return zero, fmt.Errorf("decoding a %v: %w", reflect.TypeFor[V](), err)
 	}

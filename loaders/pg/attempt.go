@@ -107,21 +107,21 @@ const maxAttempts = 5
 // readSettled reads again if the schema has changed since the statement was
 // judged or prepared.
 func (s *search[K, Row]) readSettled(ctx context.Context, keys []K, crossing *crossing[K]) (found result[K, Row], err error) {
-	edition, doubted := s.edition.current.Load(), false
+	edition, doubted := s.reader.edition.current.Load(), false
 	for range maxAttempts {
-		a := &attempt{Context: ctx, label: s.schemaLabel + s.edition.label(edition), statements: s.statements, crossing: crossing, lease: s.lease, inSchema: s.tenancy.schema}
-		found, err = s.read(a, keys, s.batch.Partition)
+		a := &attempt{Context: ctx, label: s.schemaLabel + s.reader.edition.label(edition), statements: s.statements, crossing: crossing, lease: s.lease, inSchema: s.reader.tenancy.schema}
+		found, err = s.reader.read(a, keys, s.batch.Partition)
 		switch {
 		case err == nil:
-			s.edition.reach(edition)
+			s.reader.edition.reach(edition)
 			return found, nil
 		case s.lease != nil: // the primary settles it
 			return found, err
 		case errors.Is(err, errChanged):
-			s.verdicts.forget()
+			s.reader.verdicts.forget()
 		case outdated(err):
-			edition = max(edition+1, s.edition.current.Load())
-			s.edition.reach(edition)
+			edition = max(edition+1, s.reader.edition.current.Load())
+			s.reader.edition.reach(edition)
 		case s.doubts(err, len(keys), a.server.Load()) && !doubted:
 			// The next edition becomes current only if it helps, so that bad
 			// keys cannot fill pgx's cache with statements.

@@ -46,7 +46,7 @@ func (r *reader[K, Row]) fetch(ctx context.Context, batch loaders.Batch[K]) (fou
 // alone. An error is kept only from a statement with one key, or with none,
 // since it may quote the keys or their rows.
 type search[K comparable, Row any] struct {
-	*reader[K, Row]
+	reader *reader[K, Row]
 	batch  loaders.Batch[K]
 	found  result[K, Row]
 	failed failures[K]
@@ -122,7 +122,7 @@ func (s *search[K, Row]) blame(broken []brokenRow[K], keys []K) error {
 
 // filed returns the spelling under which the source returns a key's rows.
 func (s *search[K, Row]) filed(key K) K {
-	if s.keyOf == nil {
+	if s.reader.keyOf == nil {
 		return key
 	}
 	return s.batch.Canonical(key)

@@ -36,10 +36,10 @@ type keyPart struct {
 }
 
 func (s *search[K, Row]) newCrossing(keys []K) *crossing[K] {
-	if s.keyOf == nil || len(s.plan.Parts()) < 2 || len(s.batch.Keys) < 2 {
+	if s.reader.keyOf == nil || len(s.reader.plan.Parts()) < 2 || len(s.batch.Keys) < 2 {
 		return nil
 	}
-	c := &crossing[K]{plan: s.plan, canonical: s.batch.Canonical, asked: make(map[K]bool, len(s.batch.Keys))}
+	c := &crossing[K]{plan: s.reader.plan, canonical: s.batch.Canonical, asked: make(map[K]bool, len(s.batch.Keys))}
 	for _, key := range s.batch.Keys {
 		c.asked[c.canonical(key)] = false
 	}

@@ -35,15 +35,15 @@ func (s *search[K, Row]) tryRouted(ctx context.Context, keys []K) error {
 	var caller replica.Caller
 	for outer, ok := ctx.Value(attemptKey{}).(*attempt); ok; outer, ok = outer.Context.Value(attemptKey{}).(*attempt) {
 		outer.nested.Store(true)
-		if caller.HoldsLease = outer.lease != nil; caller.HoldsLease || s.router == nil {
+		if caller.HoldsLease = outer.lease != nil; caller.HoldsLease || s.reader.router == nil {
 			break
 		}
 	}
-	if s.router == nil {
+	if s.reader.router == nil {
 		return s.try(ctx, keys)
 	}
-	caller.InTransaction = sessionOf(ctx, s.db) != nil
-	return s.router.Fetch(ctx, caller, func(ctx context.Context, lease *replica.Lease) error {
+	caller.InTransaction = sessionOf(ctx, s.reader.db) != nil
+	return s.reader.router.Fetch(ctx, caller, func(ctx context.Context, lease *replica.Lease) error {
 		s.lease = lease
 		defer func() { s.lease = nil }()
 		return s.try(ctx, keys)
@@ -67,18 +67,18 @@ func queueSettings(batch *pgx.Batch, settings []string, partition string) {
 
 // sendToReplica is one round trip, unless the statement needs a schema.
 func (s *statement[K, Row]) sendToReplica(ctx context.Context, lease *replica.Lease, sql, partition string, args []any, scan func(pgx.Rows) error) error {
-	v, err := s.admit(ctx, onPrimary(s.db), sql, partition, s.mayCache(ctx))
+	v, err := s.admit(ctx, onPrimary(s.reader.db), sql, partition, s.reader.mayCache(ctx))
 	if err != nil {
 		return err
 	}
 	attemptOf(ctx).sends(1, nil)
 	var batch pgx.Batch
-	queueRead(&batch, v, sql, s.tenancy.settings, partition, args, scan)
-	if !s.tenancy.schema {
+	queueRead(&batch, v, sql, s.reader.tenancy.settings, partition, args, scan)
+	if !s.reader.tenancy.schema {
 		return lease.Send(ctx, batch.QueuedQueries...)
 	}
 	return lease.Within(ctx, func() error {
-		return s.tenancy.inSchema(ctx, lease.Conn, partition, func(ctx context.Context) error {
+		return s.reader.tenancy.inSchema(ctx, lease.Conn, partition, func(ctx context.Context) error {
 			return lease.Conn.SendBatch(ctx, &batch).Close()
 		})
 	})

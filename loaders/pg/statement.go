@@ -12,7 +12,7 @@ import (
 
 // statement reads rows with one SQL text.
 type statement[K comparable, Row any] struct {
-	*reader[K, Row]
+	reader     *reader[K, Row]
 	sql        string
 	arrays     arrays[K]
 	positional bool // rows name their key by its position
@@ -48,7 +48,7 @@ func (s *statement[K, Row]) run(ctx context.Context, keys []K, partition string)
 	if err != nil {
 		return found, err
 	}
-	if s.tenancy.bind {
+	if s.reader.tenancy.bind {
 		args = append(args, partition)
 	}
 	err = s.send(ctx, partition, args, func(rows pgx.Rows) (err error) {
@@ -60,27 +60,27 @@ func (s *statement[K, Row]) run(ctx context.Context, keys []K, partition string)
 
 // send runs the statement in the caller's transaction, on a replica, or else on the pool.
 func (s *statement[K, Row]) send(ctx context.Context, partition string, args []any, scan func(pgx.Rows) error) error {
-	mayCache, sql := s.mayCache(ctx), attemptOf(ctx).text(s.sql)
+	mayCache, sql := s.reader.mayCache(ctx), attemptOf(ctx).text(s.sql)
 	if lease := attemptOf(ctx).lease; lease != nil {
 		return s.sendToReplica(ctx, lease, sql, partition, args, scan)
 	}
 	query := func(ctx context.Context, conn *pgx.Conn, settings []string) error {
-		return s.tenancy.inSchema(ctx, conn, partition, func(ctx context.Context) error {
+		return s.reader.tenancy.inSchema(ctx, conn, partition, func(ctx context.Context) error {
 			return s.query(ctx, conn, sql, mayCache, settings, partition, args, scan)
 		})
 	}
-	inTx, err := inTransaction(ctx, s.db, s.tenancy, partition, func(ctx context.Context, tx pgx.Tx) error {
+	inTx, err := inTransaction(ctx, s.reader.db, s.reader.tenancy, partition, func(ctx context.Context, tx pgx.Tx) error {
 		return query(ctx, tx.Conn(), nil)
 	})
 	if inTx {
 		return err
 	}
-	conn, err := s.db.Acquire(ctx)
+	conn, err := s.reader.db.Acquire(ctx)
 	if err != nil {
 		return err
 	}
 	defer release(ctx, conn)
-	return query(ctx, conn.Conn(), s.tenancy.settings)
+	return query(ctx, conn.Conn(), s.reader.tenancy.settings)
 }
 
 // query puts the partition in settings, and runs the statement between its checks.
@@ -125,26 +125,26 @@ func queueRead(batch *pgx.Batch, v *verdict, sql string, settings []string, part
 
 // admit keeps only a good verdict, so that a mended database needs no restart.
 func (s *statement[K, Row]) admit(ctx context.Context, alone lender, sql, partition string, shared bool) (v *verdict, err error) {
-	if v := s.verdicts.get(sql); v != nil && (v.shared || !shared) {
+	if v := s.reader.verdicts.get(sql); v != nil && (v.shared || !shared) {
 		return v, nil
 	}
 	if err := alone(ctx, func(ctx context.Context, conn *pgx.Conn) error {
-		v, err = s.tenancy.judge(ctx, conn, sql, partition, shared)
+		v, err = s.reader.tenancy.judge(ctx, conn, sql, partition, shared)
 		return err
 	}); err != nil {
 		return nil, err
 	}
-	for part := range s.plan.Parts() {
+	for part := range s.reader.plan.Parts() {
 		if refusal := v.mixes[part+1]; refusal != nil {
 			return nil, refusal
 		}
 	}
 	if v.protection != nil {
-		if err := s.tenancy.exposed([]*protection{v.protection}); err != nil {
+		if err := s.reader.tenancy.exposed([]*protection{v.protection}); err != nil {
 			return nil, err
 		}
 	}
-	s.verdicts.put(sql, v)
+	s.reader.verdicts.put(sql, v)
 	return v, nil
 }
 
@@ -155,7 +155,7 @@ func (s *statement[K, Row]) scan(rows pgx.Rows, keys []K, crossing *crossing[K])
 	var row *scanner[Row]
 	for rows.Next() {
 		if row == nil {
-			if row, err = newScanner[Row](rows, s.positional, s.spare); err != nil {
+			if row, err = newScanner[Row](rows, s.positional, s.reader.spare); err != nil {
 				return found, err
 			}
 			found.rows = make([]*Row, 0, len(keys))
@@ -165,7 +165,7 @@ func (s *statement[K, Row]) scan(rows pgx.Rows, keys []K, crossing *crossing[K])
 			return found, fmt.Errorf("a row's ordinality is no position among the %d keys; select it from unnest(...) with ordinality", len(keys))
 		}
 		switch {
-		case cause == nil && crossing != nil && crossing.drops(s.keyOf(row.scratch)):
+		case cause == nil && crossing != nil && crossing.drops(s.reader.keyOf(row.scratch)):
 		case cause == nil:
 			found.rows = append(found.rows, new(*row.scratch))
 			if s.positional {
@@ -174,7 +174,7 @@ func (s *statement[K, Row]) scan(rows pgx.Rows, keys []K, crossing *crossing[K])
 		case s.positional:
 			found.broken = append(found.broken, brokenRow[K]{keys[row.position-1], true, cause})
 		default:
-			key, known := keyDespite(unread, row.scratch, s.keyOf, s.plan)
+			key, known := keyDespite(unread, row.scratch, s.reader.keyOf, s.reader.plan)
 			if !known || crossing == nil || !crossing.drops(key) {
 				found.broken = append(found.broken, brokenRow[K]{key, known, cause})
 			}
