@@ -48,8 +48,8 @@ type Loader[K comparable, V any] struct {
 	noRedis error              // why the loader cannot use Redis, if so
 
 	memoSize                           atomic.Int32 // of the latest scope
-	nested                             atomic.Int32 // running direct fetches
 	memoHits, scopeCoalesced, unscoped atomic.Uint64
+	nPlusOne                           atomic.Uint64
 	fetcher
 }
 

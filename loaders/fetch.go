@@ -65,12 +65,18 @@ func (c *call[K, V]) direct(keys []K) []result[V] {
 	for i := 0; c.records() && i < len(keys); i++ {
 		c.depend(keys[i], c.route(keys[i]))
 	}
-	began := time.Now()
-	l.batcher.Counters.Left(batcher.Direct, len(keys), 0)
+	c.judgeDirect(len(keys))
+	counters, began := &l.batcher.Counters, l.group.crew.Now()
+	var ended time.Duration
+	counters.Left(batcher.Direct, len(keys), 0)
 	results, err := work.Try(l.group.crew, func() ([]result[V], error) {
-		defer l.nested.Add(-1)
+		running := counters.BeginDirect(began)
+		defer func() {
+			ended = l.group.crew.Now()
+			counters.EndDirect(ended)
+		}()
 		fetch := l.newFetchContext(ctx, nil, partition)
-		if err := l.descend(fetch, keys, l.nested.Add(1)); err != nil {
+		if err := l.descend(fetch, keys, running); err != nil {
 			return nil, err
 		}
 		trip := layers.Trip{Stage: layers.StageSource, Keys: len(keys), Reason: batcher.Direct, Callers: []context.Context{ctx}}
@@ -79,7 +85,11 @@ func (c *call[K, V]) direct(keys []K) []result[V] {
 	if timeout, ok := context.Cause(ctx).(*TimeoutError); ok { //nolint:errorlint // Only our own cause counts.
 		err = timeout
 	}
-	if l.batcher.Counters.Ended(time.Since(began), err); err != nil {
+	outcome := err
+	if err != nil && ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		outcome = context.Canceled // the caller has left, however the source words that
+	}
+	if counters.Ended(began, ended, outcome); err != nil {
 		results = make([]result[V], len(keys))
 	}
 	for i := range results {

@@ -95,6 +95,7 @@ type member interface {
 	declaration() Declaration
 	check(context.Context, []watch.Rule) []error
 	recheck()
+	probePolicy() <-chan struct{}
 	stats(*layers.Flights, []batcher.Status) LoaderStats
 }
 

@@ -139,7 +139,8 @@ func (c *call[K, V]) start(key K, a *answer[K, V]) {
 }
 
 func (c *call[K, V]) enqueue(a *answer[K, V], route layers.Route, load *batcher.Load[K, layers.Item[V]]) {
-	switch l, m := c.loader, c.memo; {
+	l, m := c.loader, c.memo
+	switch m.serial.queued++; {
 	case c.private:
 		a.ticket = m.queue.Add(&c.Caller, load)
 		m.countBatch(a.ticket.Batch)
@@ -242,6 +243,8 @@ func (c *call[K, V]) collect(a *answer[K, V], from *batch[K, V]) {
 	defer m.mu.Unlock()
 	if from != nil && a.item.From == layers.FromSource {
 		m.countBatch(from.Origin())
+	} else if from != nil {
+		m.serial.queued = 0
 	}
 	e, known := m.entries.get(a.key)
 	listed, unedited := known && e.ticket() == a.ticket, c.edits == m.edits

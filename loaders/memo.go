@@ -21,6 +21,7 @@ type memo[K comparable, V any] struct {
 	standing  *coherence.Standing // nil unless the loader may use the log
 	queue     batcher.Queue[K, layers.Item[V]]
 	repeats   atomic.Bool // set by the first hit
+	endless   bool        // its scope is a stream's, whose loads may be hours apart
 
 	mu      sync.Mutex // guards the fields below; taken before any lock of the layers
 	entries table[K, entry[K, V]]
@@ -32,6 +33,7 @@ type memo[K comparable, V any] struct {
 	partitions *table[string, *memo[K, V]]
 	lastBatch  *batch[K, V]
 	usage      usage
+	serial     serial
 	// edits counts the times that entries were dropped or primed.
 	edits uint32
 	// unlisted is set once the queue may have a key that entries lacks.
@@ -70,7 +72,7 @@ func (e *entry[K, V]) ticket() ticket[K, V] { return ticket[K, V]{Batch: e.batch
 
 // newMemo returns the memo of a scope, or of one load that has none.
 func (l *Loader[K, V]) newMemo(s *scope.Scope) *memo[K, V] {
-	m := &memo[K, V]{loader: l, owner: rand.Uint64()>>1 + 1}
+	m := &memo[K, V]{loader: l, owner: rand.Uint64()>>1 + 1, endless: s.Streaming()}
 	m.queue.Batcher, m.queue.Runner = &l.batcher, m
 	if s != nil && l.routed && l.layers != nil && l.group.HasStore() {
 		m.standing = l.group.standings.Get(s)
@@ -91,7 +93,7 @@ func (m *memo[K, V]) of(partition string) *memo[K, V] {
 	part, ok := m.partitions.get(partition)
 	if !ok {
 		part = m.loader.newMemo(nil)
-		part.partition, part.standing = partition, m.standing
+		part.partition, part.standing, part.endless = partition, m.standing, m.endless
 		m.partitions.put(partition, &part, 0)
 	}
 	return part
@@ -173,6 +175,7 @@ func (m *memo[K, V]) countBatch(b *batch[K, V]) {
 	if m.lastBatch != b {
 		m.lastBatch = b
 		m.usage.batches++
+		m.serial.batch()
 	}
 }
 
@@ -230,7 +233,12 @@ func (m *memo[K, V]) expect(n int) {
 }
 
 // Reset implements [scope.State].
-func (m *memo[K, V]) Reset() { m.each((*memo[K, V]).drop) }
+func (m *memo[K, V]) Reset() {
+	m.each(func(m *memo[K, V]) {
+		m.drop()
+		m.judgeSerial()
+	})
+}
 
 // maxMemoGuess bounds what a wrong guess of a memo's size can waste.
 const maxMemoGuess = 1024
@@ -240,7 +248,7 @@ const maxMemoGuess = 1024
 func (m *memo[K, V]) Close() {
 	l := m.loader
 	m.each(func(m *memo[K, V]) {
-		if m.usage.memoHits > 0 {
+		if m.judgeSerial(); m.usage.memoHits > 0 {
 			l.memoHits.Add(uint64(m.usage.memoHits))
 		}
 		if n := int32(min(m.entries.len(), maxMemoGuess)); n > 0 && n != l.memoSize.Load() {

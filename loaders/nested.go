@@ -29,6 +29,7 @@ type fetchContext struct {
 
 	parts *coherence.Parts // nil unless its values, or those of a fetch around it, may be cached
 	stale atomic.Bool      // it has loaded an expired value
+	lone  atomic.Int32     // its direct loads of one key
 
 	computation *computation // nil unless it is a derived loader's
 	ended       bool         // belongs to the group's waits

@@ -24,7 +24,8 @@ type Policy struct {
 
 // PolicyProvider gives the policy for a loader and partition. The group asks in
 // the background and keeps each answer for at most a second. While the provider
-// fails, loads run uncached.
+// fails, loads run uncached. [Group.Probe] may ask about a partitioned loader with
+// no partition, and ignores an error then.
 //
 // If it has a method Attach(*Group), [NewGroup] calls that once.
 type PolicyProvider interface {
@@ -108,6 +109,13 @@ func (l *Loader[K, V]) policyFor(ctx context.Context, partition string) *policy.
 		return l.declared
 	}
 	return l.provider.For(ctx, partition)
+}
+
+func (l *Loader[K, V]) probePolicy() <-chan struct{} {
+	if l.provider == nil {
+		return nil
+	}
+	return l.provider.Probe()
 }
 
 func (l *Loader[K, V]) declareProvider() {

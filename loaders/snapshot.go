@@ -17,7 +17,10 @@ func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Mi
 
 // Stats returns a snapshot of the group.
 func (g *Group) Stats() Stats {
-	stats := Stats{Namespace: g.config.Namespace, Breaker: g.keeper.Breaker(), Log: LogStats(g.keeper.Stats()), Loaders: []LoaderStats{}}
+	stats := Stats{
+		Namespace: g.config.Namespace, Started: g.crew.Time(0).UTC(), UptimeMs: milliseconds(g.crew.Now()),
+		Store: StoreStats(g.keeper.Health()), Breaker: g.keeper.Breaker(), Log: LogStats(g.keeper.Stats()), Loaders: []LoaderStats{},
+	}
 	stats.Memory.Entries, stats.Memory.Bytes, stats.Memory.MaxBytes = g.process.Usage()
 	if outbox := g.outbox.Load(); outbox != nil {
 		stats.Outbox = new(*outbox)
@@ -38,6 +41,25 @@ func (g *Group) Stats() Stats {
 		stats.Process = CoalescingStats{flights.Leaders, flights.Followers, new(milliseconds(flights.Oldest))}
 	}
 	return stats
+}
+
+// Probe renews what [Group.Stats] otherwise learns only from loads: whether the store
+// answers, and each loader's policy. It reads the invalidation log and asks the policy
+// provider, unless loads just have. The debug handler calls it.
+func (g *Group) Probe(ctx context.Context) {
+	if g.crew.Closing() {
+		return
+	}
+	var lookups []<-chan struct{}
+	for _, loader := range g.members() {
+		if done := loader.probePolicy(); done != nil {
+			lookups = append(lookups, done)
+		}
+	}
+	g.keeper.Probe(ctx)
+	for _, done := range lookups {
+		scope.Wait(ctx, nil, done)
+	}
 }
 
 // ReportOutbox is for a relay to put its state in [Group.Stats].
@@ -73,7 +95,7 @@ func (l *Loader[K, V]) stats(flights *layers.Flights, batches []batcher.Status) 
 	s := LoaderStats{
 		Name: l.name, Kind: l.options.Kind, Sharing: l.options.Share.String(),
 		MemoHits: l.memoHits.Load(), ScopeCoalesced: l.scopeCoalesced.Load(), Unscoped: l.unscoped.Load(),
-		Statements: l.statements.Load(),
+		Statements: l.statements.Load(), NPlusOne: l.nPlusOne.Load(), Fetches: FetchStats(source.Progress(batches, l.group.crew.Now())),
 		SourceKeys: uint64(size.Sum), BatchSize: Histogram(size), Wait: Histogram(wait), SourceLatency: Histogram(latency),
 		Errors: ErrorStats{Source: source.Failed.Load(), SourceTimeout: source.TimedOut.Load(), QueueFull: source.Refused.Load()},
 	}

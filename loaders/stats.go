@@ -1,11 +1,17 @@
 package loaders
 
+import "time"
+
 // Stats is a snapshot of a group. It holds no key, value or partition. Counters
 // run from the group's creation.
 type Stats struct {
-	Namespace string          `json:"namespace"`
-	Process   CoalescingStats `json:"process"`
-	Memory    MemoryStats     `json:"memory"`
+	Namespace string `json:"namespace"`
+	// Started is when the group was made. Snapshots with different ones cannot be subtracted.
+	Started  time.Time       `json:"started"`
+	UptimeMs float64         `json:"uptimeMs"`
+	Process  CoalescingStats `json:"process"`
+	Memory   MemoryStats     `json:"memory"`
+	Store    StoreStats      `json:"store"`
 	// Breaker is "closed", "half-open" or "open", or "none" without a store.
 	Breaker string   `json:"breaker"`
 	Log     LogStats `json:"log"`
@@ -29,6 +35,17 @@ type MemoryStats struct {
 	Bytes    int64 `json:"bytes"`
 	MaxBytes int64 `json:"maxBytes"`
 	Entries  int   `json:"entries"`
+}
+
+// StoreStats says whether the store answers, as far as loads and [Group.Probe] have found.
+type StoreStats struct {
+	// State is "up" or "down", "unknown" at first, or "none" without a store. It is
+	// down from three failed calls in a row, or an open breaker, until a call succeeds.
+	State string `json:"state"`
+	// ForMs is how long it has been up or down.
+	ForMs float64 `json:"forMs"`
+	// LastOutageMs is how long it was down before it last came back, or zero.
+	LastOutageMs float64 `json:"lastOutageMs"`
 }
 
 // LogStats describes this instance's use of the invalidation log.
@@ -83,8 +100,13 @@ type LoaderStats struct {
 	Unscoped uint64 `json:"unscoped"`
 	// Oversized counts values that were served but were too large to cache.
 	Oversized uint64 `json:"oversized"`
+	// NPlusOne counts the scopes, and other loaders' fetches, that waited for ten or
+	// more batches in which they had one key each.
+	NPlusOne uint64 `json:"nPlusOne"`
 	// Queued is the number of keys that wait for a batch to leave.
 	Queued int64 `json:"queued"`
+
+	Fetches FetchStats `json:"fetches"`
 
 	// Reasons counts source batches by why they left: "idle" (the process had
 	// nothing else to run), "lull" (keys stopped arriving), "shared" (several
@@ -103,6 +125,23 @@ type LoaderStats struct {
 
 	Errors ErrorStats  `json:"errors"`
 	Shadow ShadowStats `json:"shadow"`
+}
+
+// FetchStats says whether a loader's source answers, whatever the loader caches or shares.
+type FetchStats struct {
+	// Stuck is set while a fetch is 5 s old. It is also set for a minute after the
+	// Unanswered fetches have taken 2 s in all, unless the source answers meanwhile.
+	Stuck bool `json:"stuck"`
+	// Pending counts the batches that are running or wait to, and OldestAgeMs is the
+	// age of the oldest, less Options.Window. Loads that call the source directly
+	// count from when the last of them ended.
+	Pending     int     `json:"pending"`
+	OldestAgeMs float64 `json:"oldestAgeMs"`
+	// Abandoned counts the fetches that were cancelled, after 250 ms or more,
+	// because all of their callers had given up.
+	Abandoned uint64 `json:"abandoned"`
+	// Unanswered is how many were abandoned or timed out since the source last answered.
+	Unanswered uint64 `json:"unanswered"`
 }
 
 // ReadStats counts the batches of a source with replicas by where they were read.

@@ -1,6 +1,7 @@
 package middleware
 
 import (
+	"context"
 	"crypto/sha256"
 	_ "embed" // for the page
 	"encoding/base64"
@@ -8,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/fanin-go/fanin/loaders"
 )
@@ -23,18 +25,24 @@ var (
 	findingsScript string
 	//go:embed page/view.js
 	viewScript string
+	//go:embed page/live.js
+	liveScript string
 )
+
+// probeTimeout keeps a slow store or policy provider from holding up the JSON.
+const probeTimeout = 500 * time.Millisecond
 
 // Debug returns a read-only handler that serves the group's [loaders.Stats] as
 // JSON, or a live page to a client that accepts HTML. It works under any path,
-// and the page needs no other address.
+// and the page needs no other address. It calls [loaders.Group.Probe] first, so that
+// an idle instance tells the truth too.
 //
 // It shows no key, value or partition, but it does show loader names and
 // traffic. Mount it where only operators can reach it.
 func Debug(group *loaders.Group) http.Handler {
 	mustHaveGroup("Debug", group)
 	// The page is one document, so that it has no links to break under a prefix.
-	script := measureScript + findingsScript + viewScript
+	script := measureScript + findingsScript + viewScript + liveScript
 	page := strings.NewReplacer("/*style*/", pageStyle, "/*script*/", script).Replace(pageHTML)
 	policy := "default-src 'none'; script-src " + hashSource(script) + "; style-src " + hashSource(pageStyle) +
 		"; connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
@@ -56,6 +64,9 @@ func Debug(group *loaders.Group) http.Handler {
 			_, _ = io.WriteString(w, page)
 			return
 		}
+		ctx, cancel := context.WithTimeout(r.Context(), probeTimeout)
+		defer cancel()
+		group.Probe(ctx)
 		body, err := json.Marshal(group.Stats())
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusInternalServerError)

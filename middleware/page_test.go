@@ -2,184 +2,490 @@ package middleware_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
-	"html"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"os/exec"
 	"regexp"
-	"strings"
+	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
-	"github.com/alicebob/miniredis/v2"
-	"github.com/go-chi/chi/v5"
-	"github.com/redis/go-redis/v9"
-
-	"github.com/fanin-go/fanin/cache/redisstore"
-	"github.com/fanin-go/fanin/internal/servers/servertest"
+	"github.com/fanin-go/fanin/internal/memstore"
 	"github.com/fanin-go/fanin/loaders"
 	"github.com/fanin-go/fanin/loaders/loadertest"
-	"github.com/fanin-go/fanin/middleware"
 )
 
-// render opens h in headless Chromium, deep under a prefix, and returns the
-// page's markup and text after a few polls. It fails on anything in the browser's
-// console, which is where a script error or a breach of the policy goes.
-func render(t *testing.T, h http.Handler) (markup, text string) {
-	t.Helper()
-	chromium, err := exec.LookPath("chromium")
-	if err != nil {
-		if os.Getenv("CI") == "true" {
-			t.Fatal(err)
-		}
-		t.Skip("chromium is not on PATH")
-	}
-	router := chi.NewRouter()
-	router.Mount("/admin/v1/debug", h)
-	router.NotFound(func(_ http.ResponseWriter, r *http.Request) { t.Errorf("the page asked for %s", r.URL) })
-	server := httptest.NewServer(router)
-	defer server.Close()
+const (
+	allWell = "Nothing needs attention now."
+	markup  = `<img src=x onerror="alert(1)">`
+)
 
-	args := []string{
-		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
-		"--disable-component-update", "--disable-sync", "--user-data-dir=" + t.TempDir(),
-		"--enable-logging=stderr", "--virtual-time-budget=4500", "--dump-dom",
+var (
+	public  = loaders.Options{Share: loaders.Public}
+	cached  = loaders.Options{Share: loaders.Public, ProcessTTL: time.Hour}
+	errDown = errors.New("secret")
+)
+
+// TestPage runs each scene on a real group with a fake clock, in one browser.
+func TestPage(t *testing.T) {
+	b := startBrowser(t)
+	scene := func(name string, run func(*testing.T, *browser)) {
+		t.Run(name, func(t *testing.T) { synctest.Test(t, func(t *testing.T) { run(t, b) }) })
 	}
-	if os.Geteuid() == 0 {
-		args = append(args, "--no-sandbox") // Chromium refuses root otherwise
+	scene("healthy", showsAHealthyGroup)
+	scene("faults", saysWhatIsWrong)
+	for name, setUp := range stuckSetUps {
+		scene("stuck/"+name, setUp.namesTheStuckLoader)
+		scene("given up/"+name, setUp.seesCallersGiveUp)
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
-	defer cancel()
-	var console strings.Builder
-	cmd := exec.CommandContext(ctx, chromium, append(args, server.URL+"/admin/v1/debug")...)
-	cmd.Stderr, cmd.WaitDelay = &console, 10*time.Second
-	out, err := cmd.Output()
-	if err != nil || strings.Contains(console.String(), ":CONSOLE") {
-		t.Fatalf("chromium: %v\n%s", err, &console)
-	}
-	markup = regexp.MustCompile(`(?s)<(script|style)>.*?</(script|style)>`).ReplaceAllString(string(out), "")
-	text = html.UnescapeString(strings.Join(strings.Fields(regexp.MustCompile(`<[^>]*>`).ReplaceAllString(markup, " ")), " "))
-	if broken := regexp.MustCompile(`NaN|undefined|Infinity|null|secret`).FindString(markup); broken != "" {
-		t.Errorf("%q is in the page: %s", broken, markup)
-	}
-	return markup, text
+	scene("slow is not stuck", takesNoWindowOrImpatientCallerForStuck)
+	scene("Redis/light traffic", func(t *testing.T, b *browser) { saysRedisIsDownAndBack(t, b, 1) })
+	scene("Redis/heavy traffic", func(t *testing.T, b *browser) { saysRedisIsDownAndBack(t, b, 10) })
+	scene("Redis/no traffic", func(t *testing.T, b *browser) { saysRedisIsDownAndBack(t, b, 0) })
+	scene("Redis/one failure", takesOneFailureForNoOutage)
+	scene("restart", beginsAgainAfterARestart)
+	scene("lost contact", putsLostContactFirst)
+	scene("idle policy", showsThePolicyOfIdleLoaders)
+	scene("N+1/private", func(t *testing.T, b *browser) { blamesOneRequestForAnNPlusOne(t, b, loaders.Options{}) })
+	scene("N+1/cached", func(t *testing.T, b *browser) { blamesOneRequestForAnNPlusOne(t, b, cached) })
+	scene("N+1/hidden", findsAnNPlusOneInSharedBatchesAndFetches)
+	scene("keyboard", givesTheChartToAKeyboard)
+	scene("uncached", saysWhyALoaderRunsUncached)
+	scene("replicas", saysWhereBatchesWereRead)
 }
 
-func wantText(t *testing.T, text string, patterns ...string) {
-	t.Helper()
-	for _, pattern := range patterns {
-		if !regexp.MustCompile(pattern).MatchString(text) {
-			t.Errorf("no %q in: %s", pattern, text)
-		}
+func newGroup(t *testing.T, config loaders.Config) *loaders.Group {
+	config.Namespace, config.Logger = "shop", slog.New(slog.DiscardHandler)
+	return loadertest.NewGroup(t, config)
+}
+
+func request(group *loaders.Group, fn func(context.Context)) {
+	get(context.Background(), scoped(group, fn))
+}
+
+func loadOne(group *loaders.Group, l *loaders.Loader[string, string], key string) {
+	request(group, func(ctx context.Context) { _, _ = l.Load(ctx, key) })
+}
+
+func keysFrom(first, n int) (keys []string) {
+	for i := range n {
+		keys = append(keys, "secret "+strconv.Itoa(first+i))
+	}
+	return keys
+}
+
+func loadInTurn(ctx context.Context, l *loaders.Loader[string, string], keys []string) {
+	for _, key := range keys {
+		_, _ = l.Load(ctx, key)
 	}
 }
 
-// underLoad returns the debug handler, with a burst of concurrent requests before
-// each poll. The browser's clock is virtual, so load in real time would miss it.
-func underLoad(group *loaders.Group, request func(context.Context)) http.Handler {
-	debug := middleware.Debug(group)
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var burst sync.WaitGroup
-		for range 8 {
-			burst.Go(func() { get(context.Background(), scoped(group, request)) })
+// lockedUntil is a source that answers once unlocked is closed.
+func lockedUntil(unlocked <-chan struct{}) loaders.Source[string, string] {
+	return loaders.Func(func(ctx context.Context, _ []string) (map[string]string, error) {
+		select {
+		case <-unlocked:
+			return nil, nil
+		case <-ctx.Done():
+			return nil, fmt.Errorf("query: %w", ctx.Err())
 		}
-		burst.Wait()
-		debug.ServeHTTP(w, r)
 	})
 }
 
-func TestPageShowsAHealthyGroupUnderLoad(t *testing.T) {
-	t.Parallel()
-	const name = `<img src=x onerror="alert(1)">`
-	group := loadertest.NewGroup(t, loaders.Config{Namespace: "shop"})
-	cached := loaders.New(group, "user", echo, loaders.Options{Share: loaders.Public, ProcessTTL: time.Hour})
-	private := loaders.New(group, name, echo, loaders.Options{})
+func showsAHealthyGroup(t *testing.T, b *browser) {
+	group := newGroup(t, loaders.Config{})
+	users, private := loaders.New(group, "user", echo, cached), loaders.New(group, markup, echo, loaders.Options{})
 	loaders.New(group, "unused", echo, loaders.Options{})
-
-	markup, text := render(t, underLoad(group, func(ctx context.Context) {
-		keys := []string{"secret 1", "secret 2", "secret 3"}
-		cached.LoadMany(ctx, keys)
-		private.LoadMany(ctx, keys)
-	}))
-	wantText(t, text, `fanin shop Live`, `Nothing needs attention`, `Loads [1-9][\d.]*/s`, `0 leaders Followers 0`, `Capacity 64 MiB Entries 3`,
-		`user public memo process 1 h`, `Process \d+%`, regexp.QuoteMeta(name)+` private`, `Mean keys 3 Queued now 0`, `Wait to leave \d`, `last [1-9] s`)
-	if strings.Contains(markup, "<img") {
-		t.Error("a loader's name became markup")
+	p := b.open(t, group)
+	for range 4 {
+		request(group, func(ctx context.Context) {
+			users.LoadMany(ctx, keysFrom(0, 3))
+			private.LoadMany(ctx, keysFrom(0, 3))
+		})
+		p.pollAfter(time.Second)
 	}
-	if !regexp.MustCompile(`<polygon class="process" points="(\S+ ){6}`).MatchString(markup) {
-		t.Errorf("no chart has a history: %s", markup)
+	p.wantFindings(allWell)
+	p.wantSpoken()
+	p.want("body", `fanin shop Live`, `Loads 6/s`, `Fetches 0 pending`, `Capacity 64 MiB Entries 3`, `user public memo process 1 h`,
+		`Process 75%`, regexp.QuoteMeta(markup)+` private`, `Mean keys 3 Queued now 0`, `Wait to leave \d`, `last 4 s`)
+	if points := p.eval(`document.querySelector("article polygon.process").points.length`); points != "8" {
+		t.Errorf("the chart of four polls has %s points", points)
 	}
 }
 
-func TestPageSaysWhatIsWrong(t *testing.T) {
-	t.Parallel()
-	store := miniredis.RunT(t)
-	store.SetError("broken")
-	client := redis.NewClient(&redis.Options{Addr: store.Addr()})
-	defer client.Close()
-	failing := loadertest.NewGroup(t, loaders.Config{Namespace: "shop", Store: redisstore.New(client), Logger: slog.New(slog.DiscardHandler)})
-	failing.ReportOutbox(loaders.OutboxStats{Pending: 12, LagMs: 42_000, Failing: true})
-	remote := loaders.New(failing, "remote", echo, loaders.Options{Share: loaders.Public, RedisTTL: time.Hour, Version: "1"})
-	looped := loaders.New(failing, "looped", echo, loaders.Options{})
-	job := loaders.New(failing, "job", echo, loaders.Options{})
-	_, _ = loaders.New(failing, "once", echo, loaders.Options{}).Load(t.Context(), "secret")
-
-	broken := loaders.New(failing, "broken", loaders.Func(func(context.Context, []string) (map[string]string, error) {
-		return nil, errors.New("secret")
+func saysWhatIsWrong(t *testing.T, b *browser) {
+	group := newGroup(t, loaders.Config{})
+	job, once := loaders.New(group, "job", echo, loaders.Options{}), loaders.New(group, "once", echo, loaders.Options{})
+	failing := loaders.New(group, "failing", loaders.Func(func(context.Context, []string) (map[string]string, error) {
+		return nil, errDown
 	}), loaders.Options{})
-	servertest.Eventually(t, "the breaker opens", func() bool {
-		get(t.Context(), scoped(failing, func(ctx context.Context) { _, _ = remote.Load(ctx, "secret") }))
-		return failing.Stats().Breaker == "open"
-	})
+	_, _ = once.Load(t.Context(), "secret")
+	p := b.open(t, group)
 
-	_, text := render(t, underLoad(failing, func(ctx context.Context) {
-		for _, key := range []string{"secret 1", "secret 2", "secret 3", "secret 4", "secret 5"} {
-			_, _ = looped.Load(ctx, key)
-		}
-		_, _ = broken.Load(ctx, "secret")
-		_, _ = job.Load(context.Background(), "secret")
-	}))
-	wantText(t, text, `The Redis breaker is (half-)?open`, `outbox relay is failing`, `outbox is lagging\. Its oldest write has waited 42 s`,
-		`[^:] looped sends batches of one`, `[^:] job is loaded outside a scope`, `Earlier: once is loaded outside a scope`,
-		`broken has had errors\. Source errors: \d`, `invalidation log could not be read`)
+	group.ReportOutbox(loaders.OutboxStats{Pending: 12, LagMs: 42_000, Failing: true})
+	_, _ = job.Load(t.Context(), "secret")
+	loadOne(group, failing, "secret")
+	p.pollAfter(time.Second)
+	p.wantFindings("The outbox relay is failing.", "The outbox is lagging.", "job is loaded outside a scope.", "failing has had errors.",
+		"Earlier: once is loaded outside a scope.")
+	p.want("#findings", `has waited 42 s`, `Source errors: 1\.`)
 }
 
-func TestPageShowsAStuckLeaderAndItsFollowers(t *testing.T) {
-	t.Parallel()
-	group := loadertest.NewGroup(t, loaders.Config{})
-	release := make(chan struct{})
-	held := loaders.New(group, "held", loaders.Func(func(context.Context, []string) (map[string]string, error) {
-		<-release
-		return nil, nil
-	}), loaders.Options{Share: loaders.Public, ProcessTTL: time.Hour, SourceTimeout: loaders.NoTimeout})
-	var requests sync.WaitGroup
-	defer requests.Wait()
-	defer close(release)
-	for range 20 {
-		requests.Go(func() { get(t.Context(), scoped(group, func(ctx context.Context) { _, _ = held.Load(ctx, "secret") })) })
+// stuckSetUp is one of the ways in which a load can reach its source.
+type stuckSetUp struct {
+	options                      loaders.Options
+	off, redisDown, outsideScope bool
+}
+
+var stuckSetUps = map[string]stuckSetUp{
+	"cached": {options: cached}, "private": {}, "no TTL": {options: public}, "switched off": {options: cached, off: true},
+	"Redis down": {options: cached, redisDown: true}, "no scope": {outsideScope: true},
+}
+
+// lock opens the page of a group whose loader "user" waits for unlock.
+func (s stuckSetUp) lock(t *testing.T, b *browser) (p *page, load func(context.Context), unlock func()) {
+	config := loaders.Config{Policy: loaders.PolicyFunc(func(context.Context, string, string) (loaders.Policy, error) {
+		return loaders.Policy{Disabled: s.off}, nil
+	})}
+	if s.redisDown {
+		store := &memstore.Gated{Store: memstore.New()}
+		store.CatchUps.Fail(errDown)
+		config.Store = store
 	}
-	servertest.Eventually(t, "the leader is five seconds old", func() bool {
-		age := group.Stats().Process.OldestLeaderAgeMs
-		return age != nil && *age > 5000
-	})
-
-	_, text := render(t, middleware.Debug(group))
-	wantText(t, text, `A leader is stuck`, `1 leader Followers 19 Oldest leader [\d.]+ (s|min)`)
+	group, unlocked := newGroup(t, config), make(chan struct{})
+	users := loaders.New(group, "user", lockedUntil(unlocked), s.options)
+	loaders.New(group, "post", echo, s.options)
+	unlock = sync.OnceFunc(func() { close(unlocked) })
+	t.Cleanup(unlock)
+	return b.open(t, group), func(ctx context.Context) {
+		if load := func(ctx context.Context) { _, _ = users.Load(ctx, "secret") }; s.outsideScope {
+			load(ctx)
+		} else {
+			get(ctx, scoped(group, load))
+		}
+	}, unlock
 }
 
-func TestPageSaysWhenItCannotUpdate(t *testing.T) {
-	t.Parallel()
-	debug := middleware.Debug(loadertest.NewGroup(t, loaders.Config{}))
-	var served atomic.Int64
-	_, text := render(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if served.Add(1) <= 2 { // the page, and its first poll
-			debug.ServeHTTP(w, r)
+// wantStuck checks the JSON and the page.
+func (p *page) wantStuck(want bool) {
+	p.t.Helper()
+	if user, post := p.stats.Loaders[0].Fetches, p.stats.Loaders[1].Fetches; user.Stuck != want || post != (loaders.FetchStats{}) {
+		p.t.Errorf("user has %+v and post %+v, want user stuck: %v", user, post, want)
+	}
+	text := p.text("#findings")
+	if regexp.MustCompile(`^Loads of user are stuck\.`).MatchString(text) != want || want && regexp.MustCompile(allWell+`|post`).MatchString(text) {
+		p.t.Errorf("the findings are %q, want user stuck: %v", text, want)
+	}
+}
+
+func (s stuckSetUp) namesTheStuckLoader(t *testing.T, b *browser) {
+	p, load, unlock := s.lock(t, b)
+	for range 20 {
+		go load(t.Context())
+	}
+	p.pollAfter(4 * time.Second)
+	p.wantStuck(false)
+	p.eval("spoken.splice(0)")
+	for range 7 {
+		p.pollAfter(time.Second + 10*time.Millisecond)
+		p.wantStuck(true)
+	}
+	p.wantSpoken("Loads of user are stuck.")
+	p.want("#findings", `pending, the oldest for 11 s`)
+	p.want("#group", `Fetches Stuck Oldest 11 s`)
+	if s.options.ProcessTTL > 0 && !s.off && !s.redisDown {
+		p.want("#group", `Leaders / followers 1 / 19`)
+	}
+	unlock()
+	p.pollAfter(time.Second)
+	p.wantStuck(false)
+}
+
+func (s stuckSetUp) seesCallersGiveUp(t *testing.T, b *browser) {
+	p, load, unlock := s.lock(t, b)
+	impatient, giveUp := context.WithCancel(t.Context())
+	time.AfterFunc(3*time.Second, giveUp)
+	for range 20 {
+		go load(impatient)
+	}
+	time.Sleep(11 * time.Second)
+	p = b.open(t, p.group) // as an operator would, afterwards
+	p.wantStuck(true)
+	p.want("#findings", `Callers gave up or timed out on \d+ fetch`)
+	if user := p.stats.Loaders[0]; user.Fetches.Pending != 0 || user.Fetches.Abandoned == 0 || user.Errors.Source != 0 {
+		t.Errorf("the fetches are %+v, and the errors %+v", user.Fetches, user.Errors)
+	}
+	unlock()
+	load(t.Context())
+	p.pollAfter(time.Second)
+	p.wantStuck(false)
+	p.want("#findings", `Earlier: Callers gave up on user\.`)
+}
+
+func takesNoWindowOrImpatientCallerForStuck(t *testing.T, b *browser) {
+	group := newGroup(t, loaders.Config{})
+	users := loaders.New(group, "user", lockedUntil(nil), loaders.Options{})
+	windowed := loaders.New(group, "windowed", echo, loaders.Options{Window: 10 * time.Second})
+	p := b.open(t, group)
+	go loadOne(group, windowed, "secret")
+	giveUpAfter := func(d time.Duration) {
+		request(group, func(ctx context.Context) {
+			ctx, cancel := context.WithTimeout(ctx, d)
+			defer cancel()
+			_, _ = users.Load(ctx, "secret")
+		})
+	}
+	giveUpAfter(100 * time.Millisecond)
+	p.pollAfter(8 * time.Second)
+	p.wantFindings("Callers gave up on user.")
+	giveUpAfter(3 * time.Second)
+	p.pollAfter(time.Second)
+	p.wantFindings("Loads of user are stuck.")
+	p.pollAfter(61 * time.Second)
+	p.wantFindings(allWell, "Earlier: Callers gave up on user.")
+}
+
+func saysRedisIsDownAndBack(t *testing.T, b *browser, perSecond int) {
+	store := &memstore.Gated{Store: memstore.New()}
+	group := newGroup(t, loaders.Config{Store: store})
+	users := loaders.New(group, "user", echo, cached)
+	p := b.open(t, group)
+	p.want("#group", `Redis Up`)
+
+	store.CatchUps.Fail(errDown)
+	for range 8 {
+		time.Sleep(time.Second)
+		for range perSecond {
+			loadOne(group, users, "secret")
 		}
-	}))
-	wantText(t, text, `Not updating`, `No loader has been declared`)
+		p.pollAfter(0)
+		p.wantFindings("Redis cannot be reached.")
+	}
+	p.want("#group", `Redis Down`)
+	p.want("#findings", `failed for 7 s`)
+	if got := p.stats.Store; got != (loaders.StoreStats{State: "down", ForMs: 7000}) {
+		t.Errorf("the store is %+v", got)
+	}
+
+	store.CatchUps.Fail(nil)
+	for range 3 {
+		p.pollAfter(2 * time.Second)
+		p.wantFindings("Redis is back.", allWell)
+	}
+	p.want("#group", `Redis Up`)
+	p.want("#findings", `down for 9 s, until 4 s ago`)
+	p.wantSpoken("Redis cannot be reached.", "Redis is back. "+allWell)
+	p.pollAfter(time.Minute)
+	p.wantFindings(allWell, "Earlier: Redis could not be reached.")
+}
+
+func takesOneFailureForNoOutage(t *testing.T, b *browser) {
+	store := &memstore.Gated{Store: memstore.New()}
+	group := newGroup(t, loaders.Config{Store: store})
+	users := loaders.New(group, "user", echo, loaders.Options{Share: loaders.Public, RedisTTL: time.Hour, Version: "1"})
+	p := b.open(t, group)
+	store.CatchUps.Fail(errDown)
+	loadOne(group, users, "secret")
+	store.CatchUps.Fail(nil)
+	store.Reads.Fail(errDown)
+	loadOne(group, users, "secret")
+	p.pollAfter(time.Second)
+	p.wantFindings("The invalidation log could not be read.", "user has had Redis errors.")
+	p.want("#group", `Redis Up`)
+}
+
+func beginsAgainAfterARestart(t *testing.T, b *browser) {
+	start := func() (*loaders.Group, *loaders.Loader[string, string]) {
+		group := newGroup(t, loaders.Config{})
+		return group, loaders.New(group, "user", echo, loaders.Options{})
+	}
+	group, users := start()
+	for range 3 {
+		loadOne(group, users, "secret")
+	}
+	p := b.open(t, group)
+	p.eval(`document.querySelector("[value=recent]").click()`)
+	p.pollAfter(time.Second)
+
+	// The new process has more loads than the old had, but fewer batches, for another reason.
+	p.group, users = start()
+	request(p.group, func(ctx context.Context) { users.LoadMany(ctx, keysFrom(0, 1000)) })
+	p.pollAfter(5 * time.Second)
+	p.wantFindings(allWell, "The server has restarted, or another instance answers.")
+	p.want("article", `0 loads`)
+	loadOne(p.group, users, "secret")
+	p.pollAfter(time.Second)
+	p.want("article", `1 load `, `Source 100%`, `Batches 1 `)
+	p.pollAfter(time.Minute)
+	p.wantFindings(allWell)
+}
+
+func putsLostContactFirst(t *testing.T, b *browser) {
+	const lost = "Lost contact with the server."
+	group := newGroup(t, loaders.Config{})
+	p := b.open(t, group)
+	p.want("#loaders", `No loader has been declared`)
+	refusal := httptest.NewRecorder()
+	refusal.WriteHeader(http.StatusBadGateway)
+	for _, answer := range []*httptest.ResponseRecorder{nil, httptest.NewRecorder(), refusal} {
+		p.pollWith(answer)
+		p.wantFindings(lost)
+	}
+	p.want("#findings .bad", `HTTP 502`)
+	p.want("#status", `Not updating`)
+	p.wantSpoken(lost)
+
+	group.ReportOutbox(loaders.OutboxStats{Failing: true})
+	p.eval(`getSelection().selectAllChildren(document.querySelector("footer"))`) // which pauses only the figures
+	p.pollAfter(time.Second)
+	p.wantFindings("The outbox relay is failing.")
+	p.pollWith(nil)
+	p.wantFindings(lost, "When last heard: The outbox relay is failing.")
+}
+
+func showsThePolicyOfIdleLoaders(t *testing.T, b *browser) {
+	var off atomic.Bool
+	off.Store(true)
+	group := newGroup(t, loaders.Config{Policy: loaders.PolicyFunc(func(_ context.Context, loader, partition string) (loaders.Policy, error) {
+		if loader == "strict" && partition == "" {
+			return loaders.Policy{}, errDown
+		}
+		return loaders.Policy{Disabled: off.Load()}, nil
+	})})
+	perTenant := cached
+	perTenant.Share = loaders.PartitionBy(func(context.Context) (string, error) { return "secret", nil })
+	loaders.New(group, "user", echo, cached)
+	loaders.New(group, "note", echo, perTenant)
+	strict := loaders.New(group, "strict", echo, perTenant)
+	p := b.open(t, group)
+	p.want("#loaders", `user public caching off`, `note partitioned caching off`, `strict partitioned memo process 1 h`)
+	if !p.stats.Loaders[0].Policy.Disabled {
+		t.Errorf("the JSON has %+v", p.stats.Loaders[0].Policy)
+	}
+	loadOne(group, strict, "secret")
+	p.pollAfter(time.Second)
+	p.want("#loaders", `strict partitioned caching off`)
+
+	off.Store(false)
+	p.pollAfter(time.Second)
+	p.want("#loaders", `user public memo process 1 h`, `note partitioned memo process 1 h`, `strict partitioned memo process 1 h`)
+	p.wantFindings(allWell)
+}
+
+func blamesOneRequestForAnNPlusOne(t *testing.T, b *browser, options loaders.Options) {
+	group := newGroup(t, loaders.Config{})
+	users := loaders.New(group, "user", echo, options)
+	p := b.open(t, group)
+	for _, key := range keysFrom(0, 25) {
+		loadOne(group, users, key)
+	}
+	request(group, func(ctx context.Context) {
+		for page := range slices.Chunk(keysFrom(100, 60), 3) {
+			users.LoadMany(ctx, page)
+		}
+	})
+	get(t.Context(), scoped(group, func(ctx context.Context) { loadInTurn(ctx, users, keysFrom(200, 25)) }), "Accept", "text/event-stream")
+	p.pollAfter(time.Second)
+	p.wantFindings(allWell)
+
+	request(group, func(ctx context.Context) { loadInTurn(ctx, users, keysFrom(300, 10)) })
+	p.pollAfter(time.Second)
+	p.wantFindings("user has an N+1.")
+	p.want("#findings", `1 request loaded`)
+}
+
+func findsAnNPlusOneInSharedBatchesAndFetches(t *testing.T, b *browser) {
+	group := newGroup(t, loaders.Config{})
+	users := loaders.New(group, "user", echo, loaders.Options{Share: loaders.Public, Window: time.Millisecond})
+	tags := loaders.New(group, "tag", echo, loaders.Options{})
+	posts := loaders.New(group, "post", loaders.Func(func(ctx context.Context, keys []string) (map[string]string, error) {
+		loadInTurn(ctx, tags, keys)
+		return nil, nil
+	}), loaders.Options{})
+	p := b.open(t, group)
+	for i := range 3 {
+		go request(group, func(ctx context.Context) { loadInTurn(ctx, users, keysFrom(100*i, 10)) })
+	}
+	request(group, func(ctx context.Context) { posts.LoadMany(ctx, keysFrom(0, 25)) })
+	p.pollAfter(time.Second)
+	p.wantFindings("user has an N+1.", "tag has an N+1.")
+	p.want("#findings", `user has an N\+1\. 3 requests`)
+	p.want("article", `Mean keys 3 `)
+}
+
+func givesTheChartToAKeyboard(t *testing.T, b *browser) {
+	group := newGroup(t, loaders.Config{})
+	users := loaders.New(group, "user", echo, loaders.Options{})
+	request(group, func(ctx context.Context) { users.LoadMany(ctx, keysFrom(0, 4)) })
+	p := b.open(t, group)
+	p.press("Tab") // the period
+	p.press("Tab")
+	p.press("Enter")
+	p.want("details[open]", `Keys Batches 1 0 2 0 3 to 5 1 6 to 10 0 .* over 1000 0$`)
+
+	loadOne(group, users, "secret")
+	p.pollAfter(time.Second)
+	p.want("details[open]", `Keys Batches 1 1 2 0 3 to 5 1 `)
+	if focus := p.eval("document.activeElement.tagName"); focus != "SUMMARY" {
+		t.Errorf("after a poll the focus is on %s", focus)
+	}
+
+	type property struct{ Value string }
+	type node struct{ Role, Name property }
+	var tree struct{ Nodes []node }
+	p.call(t, "Accessibility.getFullAXTree", nil, &tree)
+	for _, want := range []node{
+		{property{"DisclosureTriangle"}, property{"As a table : batch sizes of user"}},
+		{property{"columnheader"}, property{"Batches"}}, {property{"rowheader"}, property{"3 to 5"}}, {property{"cell"}, property{"1"}},
+	} {
+		if !slices.Contains(tree.Nodes, want) {
+			t.Errorf("a screen reader gets no %v in %v", want, tree.Nodes)
+		}
+	}
+}
+
+func saysWhyALoaderRunsUncached(t *testing.T, b *browser) {
+	group := newGroup(t, loaders.Config{})
+	users := loaders.New(group, "user", echo, cached, loaders.Watch("users", "id"))
+	loadOne(group, users, "secret")
+	p := b.open(t, group)
+	p.wantFindings("user runs uncached.")
+	p.want("#findings", `could go stale: \S`, regexp.QuoteMeta(p.stats.Loaders[0].Uncached))
+	p.want("article", `user public memo runs uncached \d`)
+
+	hostile := httptest.NewRecorder()
+	p.stats.UptimeMs, p.stats.Loaders[0].Uncached = 1000, markup
+	if err := json.NewEncoder(hostile).Encode(p.stats); err != nil {
+		t.Fatal(err)
+	}
+	p.pollWith(hostile)
+	p.want("#findings", regexp.QuoteMeta(markup))
+}
+
+func saysWhereBatchesWereRead(t *testing.T, b *browser) {
+	group, source := newGroup(t, loaders.Config{}), echo
+	reads := loaders.ReadStats{Primary: map[string]uint64{}}
+	source.Reads = func() loaders.ReadStats { return reads }
+	loaders.New(group, "user", source, loaders.Options{})
+	p := b.open(t, group)
+	reads.Replica, reads.Primary["mutation"], reads.Primary["behind"] = 100, 50, 2
+	p.pollAfter(time.Second)
+	p.wantFindings(allWell)
+	p.want("article", `Where batches were read Replica 100 Primary: behind 2 Primary: mutation 50`)
+
+	reads.Primary["behind"] = 30
+	p.pollAfter(time.Second)
+	p.want("#findings", `^A replica of user is out of use\. 30 of 130 batches read the primary instead\. The replica was behind: 30\.$`)
+	reads.Replica, reads.Primary["unreachable"] = 1000, 1
+	p.pollAfter(time.Second)
+	p.want("#findings", `^A replica of user is out of use\..* could not be reached: 1\.$`)
+	p.pollAfter(61 * time.Second)
+	p.wantFindings(allWell, "Earlier: A replica of user is out of use.")
 }

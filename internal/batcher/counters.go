@@ -41,6 +41,7 @@ type Counters struct {
 
 	reasons             [reasons]atomic.Uint64
 	size, wait, latency histogram
+	progress
 }
 
 // Left counts a batch that has been sent.
@@ -51,14 +52,24 @@ func (c *Counters) Left(reason Reason, keys int, waited time.Duration) {
 }
 
 // Ended counts its outcome.
-func (c *Counters) Ended(took time.Duration, err error) {
+func (c *Counters) Ended(began, now time.Duration, err error) {
+	took := now - began
 	c.latency.observe(timeBounds, took.Microseconds())
 	switch {
-	case err == nil || err == context.Canceled || errors.Is(err, work.ErrClosed): //nolint:errorlint // Only a caller's own leaving is no failure.
+	case err == nil:
+		c.answered()
+	case err == context.Canceled: //nolint:errorlint // Only a caller's own leaving is no failure.
+		if took >= grace {
+			c.abandoned.Add(1)
+			c.wentUnanswered(took, now)
+		}
+	case errors.Is(err, work.ErrClosed):
 	case work.TimedOut(err):
 		c.TimedOut.Add(1)
+		c.wentUnanswered(took, now)
 	default:
 		c.Failed.Add(1)
+		c.answered()
 	}
 }
 

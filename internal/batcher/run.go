@@ -108,7 +108,7 @@ func (b *Batch[K, V]) Land(err error) bool {
 	if b.state != running || now >= b.deadline {
 		return false
 	}
-	cfg.Counters.Ended(now-b.departed, nil)
+	cfg.Counters.Ended(b.departed, now, nil)
 	cfg.took.Store(int64(now - b.departed))
 	cfg.failures.Store(0)
 	b.vacate()
@@ -148,7 +148,7 @@ func (b *Batch[K, V]) end(err error, latest state) {
 		return
 	}
 	if cfg := b.queue.Batcher; b.state == running {
-		cfg.Counters.Ended(cfg.Crew.Now()-b.departed, err)
+		cfg.Counters.Ended(b.departed, cfg.Crew.Now(), err)
 	}
 	b.vacate()
 	b.rarely().err = err
@@ -218,7 +218,7 @@ type Status struct {
 	Counters *Counters // of its batcher
 	Keys     int
 	Queued   bool
-	Age      time.Duration
+	Age      time.Duration // from the end of its window
 }
 
 // Unfinished describes a crew's batches.
@@ -235,5 +235,9 @@ func (b *Batch[K, V]) status() Status {
 	b.queue.mu.Lock()
 	defer b.queue.mu.Unlock()
 	cfg := b.queue.Batcher
-	return Status{&cfg.Counters, len(b.wants), b.state == gathering, cfg.Crew.Now() - b.opened}
+	due := b.opened + cfg.Window
+	if b.ctx != nil { // it has left
+		due = min(due, b.departed)
+	}
+	return Status{&cfg.Counters, len(b.wants), b.state == gathering, max(0, cfg.Crew.Now()-due)}
 }

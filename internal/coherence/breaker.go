@@ -41,9 +41,7 @@ func (b *breaker) init(logger *slog.Logger, readTimeout time.Duration) {
 				// One dead node of a cluster fails only some of the calls.
 				counts.TotalFailures >= 10 && counts.TotalFailures*5 >= counts.Requests
 		},
-		IsExcluded: func(err error) bool {
-			return errors.Is(err, errSameStall) || errors.Is(err, work.ErrClosed) || errors.Is(err, work.ErrPanic) || errors.Is(err, cache.ErrRefused)
-		},
+		IsExcluded: excluded,
 		OnStateChange: func(_ string, _, to gobreaker.State) {
 			switch to {
 			case gobreaker.StateOpen:
@@ -53,6 +51,11 @@ func (b *breaker) init(logger *slog.Logger, readTimeout time.Duration) {
 			}
 		},
 	})
+}
+
+// excluded errors are no sign of a failing store.
+func excluded(err error) bool {
+	return errors.Is(err, errSameStall) || errors.Is(err, work.ErrClosed) || errors.Is(err, work.ErrPanic) || errors.Is(err, cache.ErrRefused)
 }
 
 // sameStall reports a timeout that overlapped one which has counted. One pause of
@@ -83,14 +86,19 @@ func (k *Keeper) Breaker() string {
 func Call[T any](ctx context.Context, k *Keeper, timeout time.Duration, fn func(context.Context) (T, error)) (value T, err error) {
 	done, err := k.breaker.Allow()
 	if err != nil {
+		if errors.Is(err, gobreaker.ErrOpenState) {
+			k.note(k.Crew.Now(), errBreakerOpen)
+		}
 		return value, errBreakerOpen
 	}
 	began := k.Crew.Now()
-	if value, err = work.Await(ctx, k.Crew, timeout, fn); err != nil && work.TimedOut(err) && k.breaker.sameStall(began, k.Crew.Now()) {
-		done(errSameStall)
-	} else {
-		done(err)
+	value, err = work.Await(ctx, k.Crew, timeout, fn)
+	outcome := err
+	if err != nil && work.TimedOut(err) && k.breaker.sameStall(began, k.Crew.Now()) {
+		outcome = errSameStall
 	}
+	done(outcome)
+	k.note(began, outcome)
 	if Failed(err) {
 		k.Crew.Logger.Warn("fanin: a call to the store failed", "error", err)
 	}

@@ -27,6 +27,7 @@ type Keeper struct {
 	Holds *Holds
 
 	breaker breaker
+	health  health
 	log     log
 	retries retries
 }

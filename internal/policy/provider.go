@@ -47,7 +47,7 @@ type Provider struct {
 	Errors atomic.Uint64
 
 	uncached   *Settings
-	latest     atomic.Pointer[Settings]
+	latest     atomic.Pointer[reply]
 	whole      slot
 	partitions slots
 }
@@ -64,7 +64,7 @@ type slots interface {
 func (p *Provider) Start(declared *Settings, partitioned bool) {
 	p.uncached = new(*declared)
 	p.uncached.Disabled = true
-	p.latest.Store(declared)
+	p.latest.Store(&reply{policy: declared})
 	if partitioned {
 		p.partitions = otter.Must(&otter.Options[string, *slot]{
 			MaximumSize:      maxPartitions,
@@ -75,7 +75,18 @@ func (p *Provider) Start(declared *Settings, partitioned bool) {
 }
 
 // Latest returns the last answer, for any partition.
-func (p *Provider) Latest() *Settings { return p.latest.Load() }
+func (p *Provider) Latest() *Settings { return p.latest.Load().policy }
+
+// Probe renews [Provider.Latest] if no load has lately, and returns a channel that
+// closes when waiting for that is over, or nil. A partitioned loader that has had no
+// load asks about no partition.
+func (p *Provider) Probe() <-chan struct{} {
+	latest := p.latest.Load()
+	if latest.generation >= p.Clock.generation.Load() && time.Since(latest.asked) < refreshAge {
+		return nil
+	}
+	return p.ask(p.slot(latest.partition))
+}
 
 // slot is what the provider last said for one partition.
 type slot struct {
@@ -91,6 +102,7 @@ type slot struct {
 
 type reply struct {
 	policy     *Settings
+	partition  string
 	failed     bool
 	asked      time.Time
 	generation uint64
@@ -149,7 +161,7 @@ func (p *Provider) ask(state *slot) <-chan struct{} {
 }
 
 func (p *Provider) lookUp(state *slot, answered func()) {
-	answer := &reply{asked: time.Now(), generation: p.Clock.generation.Load()}
+	answer := &reply{partition: state.partition, asked: time.Now(), generation: p.Clock.generation.Load()}
 	ctx, cancel := context.WithTimeout(p.Crew.Alive, timeout)
 	defer cancel()
 	defer p.Clock.lookups.Add(-1)
@@ -161,9 +173,12 @@ func (p *Provider) lookUp(state *slot, answered func()) {
 		return p.Ask(ctx, state.partition)
 	}, func(settings *Settings, err error) {
 		missed := state.missed.Swap(false)
-		if err != nil {
+		switch {
+		case err != nil && p.partitions != nil && state.partition == "":
+			settings, err = p.Latest(), nil // only a probe asks that, and the provider need not know
+		case err != nil:
 			settings, answer.failed = p.uncached, true
-		} else if missed && time.Since(answer.asked) >= p.Wait {
+		case missed && time.Since(answer.asked) >= p.Wait:
 			err = errors.New("the provider took longer than Config.ReadTimeout")
 		}
 		if err != nil {
@@ -171,7 +186,7 @@ func (p *Provider) lookUp(state *slot, answered func()) {
 			p.Crew.Logger.Warn("fanin: no usable policy; loads run uncached", "loader", p.Loader, "error", err)
 		}
 		answer.policy = settings
-		p.latest.Store(settings)
+		p.latest.Store(answer)
 		state.answer.Store(answer)
 		state.mu.Lock()
 		state.lookup = nil

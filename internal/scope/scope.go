@@ -116,6 +116,9 @@ func Enclosing(ctx context.Context) iter.Seq[State] {
 	}
 }
 
+// Streaming reports whether the scope was opened for a stream. s may be nil.
+func (s *Scope) Streaming() bool { return s != nil && s.root.Mode&Streaming != 0 }
+
 // Forgetting reports that some of the states may have been cleared, and others not
 // yet. s may be nil.
 func (s *Scope) Forgetting() bool { return s != nil && s.forgetting.Load() > 0 }

@@ -1,16 +1,28 @@
-// What is wrong, in plain words. A finding is [tone, title, explanation].
+// What is wrong, in plain words. A finding is [tone, title, explanation]. A title names
+// its finding from one poll to the next, so figures belong in the explanation.
 
-const stuckLeaderMs = 5000;
+const recentMs = 60000;
 const laggingOutboxMs = 5000;
+const allWell = "Nothing needs attention now.";
 
 // currentFindings are about the state that the group is in now.
-function* currentFindings({ process, breaker, log, outbox }) {
-  if (process.oldestLeaderAgeMs >= stuckLeaderMs) {
-    yield ["bad", "A leader is stuck.", `One load has been running for ${duration(process.oldestLeaderAgeMs)}. ` +
-      "Look for a slow statement, a lock or an exhausted pool."];
+function* currentFindings({ store, log, outbox, loaders }) {
+  for (const [name, { fetches, uncached }] of loaders) {
+    if (fetches.stuck) {
+      yield ["bad", `Loads of ${name} are stuck.`, [
+        fetches.pending && `${plural(fetches.pending, "fetch", "fetches")} pending, the oldest for ${duration(fetches.oldestAgeMs)}.`,
+        fetches.unanswered && `Callers gave up or timed out on ${plural(fetches.unanswered, "fetch", "fetches")}, and the source has answered none since.`,
+        "Look for a slow statement, a lock or an exhausted pool.",
+      ].filter(Boolean).join(" ")];
+    }
+    if (uncached) yield ["warn", `${name} runs uncached.`, `Its values could go stale: ${uncached}`];
   }
-  if (breaker === "open" || breaker === "half-open") {
-    yield ["bad", `The Redis breaker is ${breaker}.`, "Redis kept failing, so loads go to their sources. Caching resumes by itself."];
+  if (store.state === "down") {
+    yield ["bad", "Redis cannot be reached.", `Calls have failed for ${duration(store.forMs)}, so loads go to their sources. ` +
+      "The server's log has the error. Caching resumes by itself."];
+  } else if (store.lastOutageMs) {
+    const text = `It was down for ${duration(store.lastOutageMs)}, until ${duration(store.forMs)} ago.`;
+    yield store.forMs < recentMs ? ["good", "Redis is back.", text] : ["earlier", "Earlier: Redis could not be reached.", text];
   }
   if (log.pendingInvalidations) {
     yield ["bad", "Invalidations have not reached Redis.", `${count(log.pendingInvalidations)} still to retry. Until then, other instances can serve old values.`];
@@ -23,24 +35,43 @@ function* currentFindings({ process, breaker, log, outbox }) {
   }
 }
 
-// countedFindings are about what was counted over a period.
-function* countedFindings({ log, loaders }) {
-  if (log.errors) {
-    yield ["warn", "The invalidation log could not be read.", `After ${plural(log.errors, "failed read")}, scopes went without the process layer.`];
+// The causes for which a batch reads the primary although it could have read a replica.
+const replicaFaults = {
+  behind: "The replica was behind", unreachable: "The replica could not be reached", promoted: "The server is no standby",
+  foreign: "The replica has another cluster, timeline, database, role or search_path", detached: "The replica is not streaming",
+  unprivileged: "The role lacks pg_read_all_stats", no_position: "The primary did not give its position",
+  slow: "The read was slow on the replica", failed: "The read failed on the replica",
+};
+// A replica in good health has these now and then, so they count from a tenth of the batches.
+const passingFaults = ["behind", "slow", "failed"];
+
+function* replicaFindings(name, { replica, primary }) {
+  const causes = Object.keys(replicaFaults).filter((cause) => primary[cause]);
+  const missed = sum(causes.map((cause) => primary[cause]));
+  if (causes.some((cause) => !passingFaults.includes(cause)) || missed > replica / 9) {
+    yield ["warn", `A replica of ${name} is out of use.`, `${count(missed)} of ${plural(missed + replica, "batch", "batches")} read the primary instead. ` +
+      causes.map((cause) => `${replicaFaults[cause]}: ${count(primary[cause])}.`).join(" ")];
   }
+}
+
+// countedFindings are about what was counted over a period.
+function* countedFindings({ loaders }) {
   for (const [name, l] of loaders) {
-    const single = l.batchSize.bounds?.[0] === 1 ? l.batchSize.counts[0] : 0;
     if (l.unscoped) {
       yield ["warn", `${name} is loaded outside a scope.`, `${plural(l.unscoped, "key")} had no memo or cache. ` +
         "Add middleware.Scope to the route, or call reqscope.Open in the job."];
-    } else if (single >= 20 && single >= 0.9 * l.batches) {
-      yield ["warn", `${name} sends batches of one.`, `${count(single)} of ${count(l.batches)} held a single key. ` +
-        "If one request makes many, that is an N+1: use LoadMany, or load concurrently."];
     }
-    const failures = Object.entries(errorLabels).filter(([cause]) => l.errors[cause]);
+    if (l.nPlusOne) {
+      yield ["warn", `${name} has an N+1.`, `${plural(l.nPlusOne, "request")} loaded ten or more keys one at a time. Use LoadMany, or load concurrently.`];
+    }
+    if (l.fetches.abandoned) {
+      yield ["warn", gaveUpOn(name), `They left before the source had answered ${plural(l.fetches.abandoned, "fetch", "fetches")}.`];
+    }
+    const failures = Object.entries(errorLabels).filter(([cause]) => l.errors[cause] && !redisErrors.includes(cause));
     if (failures.length) {
       yield ["warn", `${name} has had errors.`, failures.map(([cause, label]) => `${label}: ${count(l.errors[cause])}.`).join(" ")];
     }
+    if (l.reads) yield* replicaFindings(name, l.reads);
     if (l.shadow.mismatch) {
       yield ["bad", `${name} differed from its source.`, `Shadow validation found ${plural(l.shadow.mismatch, "old value")}. Some write is not invalidating.`];
     }
@@ -53,11 +84,46 @@ function* countedFindings({ log, loaders }) {
   }
 }
 
+const gaveUpOn = (name) => `Callers gave up on ${name}.`;
+
+// redisFindings are about a period in which Redis was not down.
+function* redisFindings({ log, loaders }) {
+  if (log.errors) {
+    yield ["warn", "The invalidation log could not be read.", `After ${plural(log.errors, "failed read")}, scopes went without the process layer.`];
+  }
+  for (const [name, l] of loaders) {
+    const failed = sum(redisErrors.map((cause) => l.errors[cause]));
+    if (failed) yield ["warn", `${name} has had Redis errors.`, `${plural(failed, "call")} failed or timed out.`];
+  }
+}
+
+const tones = ["bad", "warn", "good", "earlier"];
+
 // findings lists the worst first, and last what has not happened again lately.
-function findings(now, recent) {
-  const active = [...currentFindings(now), ...countedFindings(recent)].sort(([a], [b]) => (b === "bad") - (a === "bad"));
-  const titles = new Set(active.map(([, title]) => title));
-  const earlier = [...countedFindings(now)].filter(([, title]) => !titles.has(title));
-  if (!active.length) active.push(["good", "Nothing needs attention now.", ""]);
-  return [...active, ...earlier.map(([, title, text]) => ["earlier", "Earlier: " + title, text])];
+function findings(samples, restarted) {
+  const now = samples.at(-1), { store } = now;
+  const all = [...currentFindings(now), ...countedFindings(between(samples[0], now))];
+  const ever = [...countedFindings(now)];
+  // An outage has a finding of its own, which stands for the calls that it failed.
+  if (store.state !== "down") {
+    const sinceOutage = samples.find((s) => !store.lastOutageMs || s.uptimeMs >= now.uptimeMs - store.forMs && s.store.state !== "down");
+    all.push(...redisFindings(between(sinceOutage ?? now, now)));
+    if (!store.lastOutageMs) ever.push(...redisFindings(now));
+  }
+  if (all.every(([tone]) => tone === "good" || tone === "earlier")) all.push(["good", allWell, ""]);
+  if (restarted) all.push(["good", "The server has restarted, or another instance answers.", "Counts and charts have begun again."]);
+  const titles = new Set(all.map(([, title]) => title));
+  all.push(...ever.filter(([, title]) => !titles.has(title)).map(([, title, text]) => ["earlier", "Earlier: " + title, text]));
+
+  const saidAlready = [...now.loaders].filter(([, l]) => l.fetches.stuck).flatMap(([name]) => [gaveUpOn(name), "Earlier: " + gaveUpOn(name)]);
+  return all.filter(([, title]) => !saidAlready.includes(title)).sort(([a], [b]) => tones.indexOf(a) - tones.indexOf(b));
+}
+
+// withoutContact puts the loss first, and keeps of the last findings only the warnings.
+function withoutContact(last, error, forMs) {
+  const cause = { TimeoutError: "no answer in time", SyntaxError: "the answer is not JSON" }[error.name] ?? error.message;
+  return [
+    ["bad", "Lost contact with the server.", `Polls have failed for ${duration(Math.max(1000, forMs))} (${cause}). The figures below are old. Still trying.`],
+    ...last.filter(([tone]) => tone === "bad" || tone === "warn").map(([, title, text]) => ["earlier", "When last heard: " + title, text]),
+  ];
 }

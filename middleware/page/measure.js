@@ -41,7 +41,7 @@ function percentile(histogram, share) {
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const count = (n) => compact.format(n < 10 ? Math.round(n * 10) / 10 : Math.round(n));
 const plural = (n, one, many = one + "s") => `${count(n)} ${n === 1 ? one : many}`;
-const percent = (part, whole) => !part ? "0%" : part < whole / 100 ? "<1%" : Math.round(100 * part / whole) + "%";
+const percent = (part, whole) => !part ? "0%" : part < whole / 100 ? "<1%" : Math.round(100 * part / Math.max(part, whole)) + "%";
 
 function scaled(n, units) {
   const [size, unit] = units.findLast(([size]) => n >= size) ?? units[0];
@@ -54,3 +54,4 @@ const errorLabels = {
   source: "Source errors", sourceTimeout: "Source timeouts", redis: "Redis errors", redisTimeout: "Redis timeouts",
   codec: "Codec errors", policy: "Policy errors", queueFull: "Queue full",
 };
+const redisErrors = ["redis", "redisTimeout"];

@@ -1,7 +1,5 @@
-// Polls this page's own address for JSON, and draws it.
+// The elements that show the samples.
 
-const pollMs = 1000;
-const keptSeconds = 60;
 const samples = []; // snapshots, oldest first
 const steps = []; // what happened between each sample and the next
 
@@ -54,38 +52,52 @@ const rates = (read) => steps.map((step) => read(step) / step.seconds);
 const perSecond = (n) => count(n) + "/s";
 const overLoaders = (read) => (period) => sum([...period.loaders.values()].map(read));
 
-function sizes({ bounds, counts }) {
+// sizes draws a loader's batch sizes, with the same numbers in a table.
+function sizes(name, { bounds, counts }) {
   if (!counts?.length) return null;
+  const ranges = counts.map((_, i) => {
+    const least = (bounds[i - 1] ?? 0) + 1;
+    return i === bounds.length ? `over ${least - 1}` : least === bounds[i] ? `${least}` : `${least} to ${bounds[i]}`;
+  });
   const width = 100 / counts.length, peak = Math.max(1, ...counts);
   const bars = counts.map((n, i) => {
     const height = n ? Math.max(1, 38 * n / peak) : 0;
-    const range = i < bounds.length ? `up to ${bounds[i]}` : `over ${bounds.at(-1)}`;
-    return svg("rect", { x: i * width, y: 40 - height, width: width - 1, height }, svg("title", {}, `${range}: ${n}`));
+    return svg("rect", { x: i * width, y: 40 - height, width: width - 1, height }, svg("title", {}, `${ranges[i]}: ${n}`));
   });
-  return figure(bars, plural(bounds[0], "key"), `over ${count(bounds.at(-1))}`);
+  const header = (scope, text) => Object.assign(el("th", "", text), { scope });
+  return [
+    figure(bars, plural(bounds[0], "key"), `over ${count(bounds.at(-1))}`),
+    el("details", "", el("summary", "", "As a table", el("span", "unseen", `: batch sizes of ${name}`)),
+      el("table", "", el("thead", "", el("tr", "", header("col", "Keys"), header("col", "Batches"))),
+        el("tbody", "", counts.map((n, i) => el("tr", "", header("row", ranges[i]), el("td", "", count(n))))))),
+  ];
 }
 
 function tile(title, value, rows, drawing, tone = "") {
-  return el("div", "tile", heading(title), el("p", "figure " + tone, value), list(rows), drawing);
+  return el("div", "tile", el("h3", "", title), el("p", "figure " + tone, value), list(rows), drawing);
 }
 
-function groupTiles({ process, memory, breaker, log, outbox, executor }) {
+const storeWords = { up: "Up", down: "Down", unknown: "Not yet heard" };
+
+function groupTiles({ process, memory, store, breaker, log, outbox, executor, loaders }) {
   const latest = (read) => rates(overLoaders(read)).at(-1) ?? 0;
-  const age = process.oldestLeaderAgeMs;
+  const fetches = [...loaders.values()].map((l) => l.fetches);
+  const pending = overLoaders((l) => l.fetches.pending), stuck = fetches.some((f) => f.stuck);
   return [
     tile("Loads", perSecond(latest(loads)),
       [["Keys to sources", perSecond(latest((l) => l.sourceKeys))], ["Batches", perSecond(latest((l) => l.batches))]],
       chart(layers.map((layer) => [layer.tone, rates(overLoaders(layer.of))]), perSecond)),
-    tile("Flights", plural(process.activeLeaders, "leader"),
-      [["Followers", count(process.activeFollowers)], ["Oldest leader", age === null ? "–" : duration(age)]],
-      gauge("joined", (s) => s.process.activeLeaders, count), age >= stuckLeaderMs ? "bad" : ""),
+    tile("Fetches", stuck ? "Stuck" : `${count(pending({ loaders }))} pending`,
+      [["Oldest", pending({ loaders }) ? duration(Math.max(...fetches.map((f) => f.oldestAgeMs))) : "–"],
+        ["Leaders / followers", `${count(process.activeLeaders)} / ${count(process.activeFollowers)}`]],
+      gauge("joined", pending, count), stuck ? "bad" : ""),
     tile("Process layer", bytes(memory.bytes),
       [["Capacity", bytes(memory.maxBytes)], ["Entries", count(memory.entries)]],
       gauge("process", (s) => s.memory.bytes, bytes)),
-    breaker === "none" ? tile("Redis breaker", "No store", [], el("p", "soft", "Invalidations reach this process only."), "earlier")
-      : tile("Redis breaker", capital(breaker),
+    breaker === "none" ? tile("Redis", "No store", [], el("p", "soft", "Invalidations reach this process only."), "earlier")
+      : tile("Redis", storeWords[store.state],
         [["Invalidations", count(log.invalidations)], ["Being retried", count(log.pendingInvalidations)]],
-        chart([["redis", rates(overLoaders((l) => l.redisHits))]], perSecond, "peak hits"), breaker === "closed" ? "" : "bad"),
+        chart([["redis", rates(overLoaders((l) => l.redisHits))]], perSecond, "peak hits"), store.state === "down" ? "bad" : ""),
     breaker === "none" ? tile("Invalidation log", "No log", [["Invalidations", count(log.invalidations)]], null, "earlier")
       : tile("Invalidation log, last read", log.ageMs === null ? "Never" : duration(log.ageMs) + " ago",
         [["Applied", count(log.applied)], ["Errors / resets", `${count(log.errors)} / ${count(log.resets)}`]],
@@ -98,8 +110,9 @@ function groupTiles({ process, memory, breaker, log, outbox, executor }) {
   ].filter(Boolean);
 }
 
-function policyWords(p) {
+function policyWords({ policy: p, uncached }) {
   if (p.disabled) return ["caching off"];
+  if (uncached) return [p.memo ? "memo" : "no memo", "runs uncached"];
   const layer = (name, ttl, ramp) => ttl > 0 && `${name} ${duration(ttl)}` + (ramp < 100 ? ` for ${ramp}%` : "");
   const cached = p.processTtlMs > 0 || p.redisTtlMs > 0;
   return [
@@ -124,71 +137,18 @@ function loaderCard(now, l) {
   const panel = (...children) => el("div", "", ...children);
   return el("article", "",
     el("div", "title", el("h3", "", now.name), el("span", "soft", now.sharing + (now.kind === now.name ? "" : `, kind ${now.kind}`)),
-      policyWords(now.policy).map((word) => el("span", "chip", word))),
+      policyWords(now).map((word) => el("span", "chip", word))),
     el("div", "panels",
       panel(heading(plural(loads(l), "load")), chart(layers.map((layer) => [layer.tone, rates(own(layer.of))]), perSecond),
         list(layers.filter((layer) => layer.of(l)).map((layer) => [layer.label, percent(layer.of(l), loads(l)), layer.tone]))),
-      panel(heading("Batch sizes"), sizes(l.batchSize),
+      panel(heading("Batch sizes"), sizes(now.name, l.batchSize),
         list([["Batches", count(l.batches)], ["Statements", count(l.statements)], ["Mean keys", l.batches ? count(l.sourceKeys / l.batches) : "–"], ["Queued now", count(now.queued)]])),
       panel(heading("Latency, p50 / p99"), chart([["source", steps.map(own(meanMs))]], duration, "peak mean"),
         list([["Source", spread(l.sourceLatency)], ["Wait to leave", spread(l.wait)]])),
       panel(heading("Why batches left"), list(reasons.map(([reason, n]) => [reasonLabels[reason] ?? reason, percent(n, l.batches)]), "None has left"),
         ...(l.reads ? [heading("Where batches were read"), list(counted([["Replica", l.reads.replica],
           ...Object.entries(l.reads.primary).map(([cause, n]) => [`Primary: ${cause.replace("_", " ")}`, n])]), "None has been")] : [])),
-      panel(heading("Errors"), list(counted(Object.entries(errorLabels).map(([cause, label]) => [label, l.errors[cause]])), "None"),
+      panel(heading("Errors"), list(counted([...Object.entries(errorLabels).map(([cause, label]) => [label, l.errors[cause]]),
+        ["Callers gave up", l.fetches.abandoned]]), "None"),
         heading("Shadow validation"), list(counted(Object.entries(l.shadow).map(([outcome, n]) => [capital(outcome), n])), "No jobs"))));
 }
-
-function draw() {
-  const now = samples.at(-1);
-  if (!now) return;
-  const recent = between(samples[0], now);
-  const period = byId("period").elements.period.value === "recent" ? recent : now;
-  document.title = `fanin ${now.namespace}`;
-  byId("namespace").textContent = now.namespace;
-  byId("findings").replaceChildren(...findings(now, recent).map(([tone, title, text]) => el("li", tone, el("strong", "", title), " " + text)));
-  byId("group").replaceChildren(...groupTiles(now));
-  const cards = [...now.loaders].map(([name, l]) => loaderCard(l, period.loaders.get(name)));
-  byId("loaders").replaceChildren(...(cards.length ? cards : [el("p", "soft", "No loader has been declared.")]));
-}
-
-function record(stats) {
-  const sample = { ...stats, at: performance.now(), loaders: new Map((stats.loaders ?? []).map((l) => [l.name, l])) };
-  const last = samples.at(-1);
-  // Counters fall when the process has restarted, or another instance answers.
-  if (last && overLoaders(loads)(sample) < overLoaders(loads)(last)) samples.length = steps.length = 0;
-  if (samples.length) steps.push({ ...between(last, sample), seconds: (sample.at - last.at) / 1000 });
-  samples.push(sample);
-  while (steps.length > 1 && sum(steps.map((step) => step.seconds)) > keptSeconds) {
-    steps.shift();
-    samples.shift();
-  }
-}
-
-function setStatus(tone, text) {
-  document.body.classList.toggle("lost", tone === "bad");
-  byId("status").className = tone;
-  if (byId("status").textContent !== text) byId("status").textContent = text;
-}
-
-async function poll() {
-  try {
-    // fetch refuses an address with a user and password in it, so leave them out.
-    const address = location.origin + location.pathname + location.search;
-    const response = await fetch(address, { headers: { Accept: "application/json" }, signal: AbortSignal.timeout(10 * pollMs) });
-    if (!response.ok) throw new Error(`HTTP ${response.status}`);
-    record(await response.json());
-    if (getSelection().isCollapsed) {
-      draw();
-      setStatus("good", "Live");
-    } else {
-      setStatus("earlier", "Paused while text is selected");
-    }
-  } catch (error) {
-    setStatus("bad", `Not updating (${error.message}). Retrying.`);
-  }
-  setTimeout(poll, pollMs);
-}
-
-byId("period").addEventListener("change", draw);
-poll();
