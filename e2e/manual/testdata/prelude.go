@@ -64,7 +64,6 @@ type (
 		ID, OrgID int64
 		Archived  bool
 	}
-	Rank           struct{ ID int64 }
 	Tag            struct{}
 	UserByIDsInput struct{ ID int64 }
 	IssuesOf       struct{ Project int64 }
