@@ -47,7 +47,6 @@ import (
 // Rows and keys.
 type (
 	User    = model.User
-	Blob    struct{ Hash [32]byte }
 	Issue   struct{}
 	Member  struct{ TeamID, UserID int64 }
 	Members struct {
