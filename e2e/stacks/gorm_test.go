@@ -10,6 +10,7 @@ import (
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
 
+	"github.com/fanin-go/fanin/internal/servers/servertest"
 	"github.com/fanin-go/fanin/loaders"
 	"github.com/fanin-go/fanin/loaders/loadertest"
 	"github.com/fanin-go/fanin/loaders/outbox"
@@ -109,6 +110,7 @@ func TestTheOutboxSeesGORMsWrites(t *testing.T) {
 	// The relay sleeps, so that only Sync can show a write.
 	wantErr(t, outbox.Start(t.Context(), pool, f.group, outbox.Config{Schema: "fanin", SingleProcess: true, Interval: time.Hour}), nil)
 	defer f.group.Close(t.Context())
+	servertest.Eventually(t, "the relay's only round is over", func() bool { return f.group.Stats().Outbox != nil })
 	for name, write := range map[string]func(context.Context, *User) error{
 		"bare": func(_ context.Context, u *User) error { return b.orm.Save(u).Error },
 		"GORM's transaction": func(_ context.Context, u *User) error {

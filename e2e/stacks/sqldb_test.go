@@ -263,18 +263,44 @@ func TestASwappedSourceNeedsNoDatabase(t *testing.T) {
 	wantName(loadertest.Swap(request(t), t, users, map[int64]*User{1: {1, "Zed"}}), t, users, 1, "Zed")
 }
 
-func TestASharedLoaderRefusesAStandby(t *testing.T) {
+func TestASharedLoaderRefusesAPrimaryThatBecameAStandby(t *testing.T) {
 	server := servertest.OwnPostgres(t)
-	f := &fixture{db: open(t, "pgx", server.URL), group: loadertest.NewGroup(t, loaders.Config{})}
-	f.db.SetMaxIdleConns(0) // none would survive the restart
+	f := &fixture{db: open(t, "postgres", server.URL), group: loadertest.NewGroup(t, loaders.Config{})}
+	f.db.SetMaxOpenConns(1) // so none may leak
 	exec(t, f.db, "create table users as select 1 id, 'Ada' as name")
 	exec(t, f.db, "checkpoint")
 	var data string
 	wantErr(t, f.db.QueryRow("show data_directory").Scan(&data), nil)
+
+	const byID = "select id, name from users where id = $1"
+	shared := map[string]*loaders.Loader[int64, *User]{}
+	for name, query := range map[string]func(context.Context, sqldb.Conn, []int64) ([]*User, error){
+		"rows": usersByID,
+		"row": func(ctx context.Context, conn sqldb.Conn, ids []int64) ([]*User, error) {
+			u := &User{}
+			return []*User{u}, conn.QueryRowContext(ctx, byID, ids[0]).Scan(&u.ID, &u.Name)
+		},
+		"prepared": func(ctx context.Context, conn sqldb.Conn, ids []int64) ([]*User, error) {
+			stmt, err := conn.PrepareContext(ctx, byID)
+			if err != nil {
+				return nil, err
+			}
+			defer stmt.Close()
+			u := &User{}
+			return []*User{u}, stmt.QueryRowContext(ctx, ids[0]).Scan(&u.ID, &u.Name)
+		},
+	} {
+		shared[name] = loaders.New(f.group, name, sqldb.One(f.db, query, userID), loaders.Options{Share: loaders.Public})
+		wantName(request(t), t, shared[name], 1, "Ada")
+	}
+
+	f.db.SetMaxIdleConns(0) // none would survive the restart
 	signal := filepath.Join(data, "standby.signal")
 	wantErr(t, errors.Join(os.WriteFile(signal, nil, 0o666), os.Chmod(signal, 0o666), server.Restart()), nil)
-
-	_, err := f.users().Load(request(t), 1)
-	equal(t, strings.Contains(fmt.Sprint(err), "standby"), true)
+	for name, loader := range shared {
+		if _, err := loader.Load(request(t), 1); !strings.Contains(fmt.Sprint(err), "standby") {
+			t.Errorf("%s: the error is %v", name, err)
+		}
+	}
 	wantName(request(t), t, loaders.New(f.group, "private", sqldb.One(f.db, usersByID, userID), loaders.Options{}), 1, "Ada")
 }

@@ -11,14 +11,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync/atomic"
 
 	"github.com/fanin-go/fanin/internal/scope"
 	"github.com/fanin-go/fanin/internal/swap"
 	"github.com/fanin-go/fanin/loaders"
 )
 
-// Conn is the *sql.DB or the *sql.Tx that a query must use. It satisfies sqlc's DBTX
+// Conn is the database or the transaction that a query must use. It satisfies sqlc's DBTX
 // and GORM's ConnPool.
 type Conn interface {
 	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
@@ -58,18 +57,18 @@ func fetcher[K comparable, Row any](db *sql.DB, query func(context.Context, Conn
 	if query == nil {
 		return nil
 	}
-	var primary atomic.Bool
+	primaries := &primaries{db: db}
 	return func(ctx context.Context, keys []K) ([]Row, error) {
 		s := search[K, Row]{failed: loaders.KeyErrors[K]{}, read: func(keys []K) (rows []Row, err error) {
-			err = read(ctx, db, func(ctx context.Context, conn Conn) (err error) {
-				if loaders.Shared(ctx) && !primary.Load() {
-					if err := wantPrimary(ctx, conn); err != nil {
-						return err
-					}
-					primary.Store(true)
+			err = read(ctx, db, func(ctx context.Context, conn Conn) error {
+				run := func(conn Conn) (err error) {
+					rows, err = query(ctx, conn, slices.Clone(keys)) // it may sort them
+					return err
 				}
-				rows, err = query(ctx, conn, slices.Clone(keys)) // it may sort them
-				return err
+				if loaders.Shared(ctx) {
+					return primaries.read(ctx, conn, run)
+				}
+				return run(conn)
 			})
 			return rows, err
 		}}
@@ -85,14 +84,6 @@ func fetcher[K comparable, Row any](db *sql.DB, query func(context.Context, Conn
 		}
 		return s.rows, nil
 	}
-}
-
-func wantPrimary(ctx context.Context, conn Conn) error {
-	var standby bool
-	if err := conn.QueryRowContext(ctx, "select pg_catalog.pg_is_in_recovery()").Scan(&standby); err != nil || !standby {
-		return err
-	}
-	return errors.New("sqldb: the loader is shared, but its database is a standby, whose rows may already have been invalidated; give it the primary")
 }
 
 // maxRefusals bounds a search in which nothing succeeds, after which the fault is
