@@ -55,7 +55,9 @@ func (l *Loader[K, V]) locateAt(ctx context.Context, link *scope.Context, n int,
 			return err
 		}
 	}
-	c.private = l.layers == nil || at.Mode&(scope.InTransaction|scope.Swapped) != 0
+	// A mutation reads the primary, and a shared batch may go to a replica.
+	c.private = l.layers == nil || at.Mode&(scope.InTransaction|scope.Swapped) != 0 ||
+		at.Mode&(scope.Current|scope.Streaming) == scope.Current && l.source.Reads != nil
 	switch {
 	case at.Mode&scope.InFetch != 0:
 		return nil

@@ -248,7 +248,7 @@ func TestWhatCannotBeAskedIsNotProved(t *testing.T) {
 
 func TestMutationsAndTransactionsReadThePrimary(t *testing.T) {
 	c := newCluster(t, "")
-	for i, r := range c.all(c.replica) {
+	for _, r := range c.all(c.replica) {
 		version := c.write()
 		r.usesReplica(version)
 		ok(t, pg.InTx(request(t), c.db, func(ctx context.Context, tx pgx.Tx) error {
@@ -259,10 +259,9 @@ func TestMutationsAndTransactionsReadThePrimary(t *testing.T) {
 			return nil
 		}))
 		mutation := func() *item { return must(r.loader.Load(scope.With(request(t), scope.Current), 1)) }
-		if private := i < 2; private && (mutation().Standby || r.reads().Primary["mutation"] != 1) {
+		if mutation().Standby || r.reads().Primary["mutation"] != 1 {
 			t.Errorf("in a mutation: %+v", r.reads())
 		}
-		// A batch that requests share has no mode, and the fence shows it the write.
 		ok(t, c.standby.PauseReplay())
 		if version = c.write(); mutation().Version != version {
 			t.Error("a mutation missed its write")
@@ -271,7 +270,7 @@ func TestMutationsAndTransactionsReadThePrimary(t *testing.T) {
 	}
 }
 
-func TestAMutationJoinsNoReadThatHasItsPosition(t *testing.T) {
+func TestASubscriptionJoinsNoReadThatHasItsPosition(t *testing.T) {
 	c := newCluster(t, "")
 	var gated atomic.Bool
 	release := make(chan struct{})
@@ -295,8 +294,8 @@ func TestAMutationJoinsNoReadThatHasItsPosition(t *testing.T) {
 	servertest.Eventually(t, "a read waits on the replica", gated.Load)
 	ok(t, c.standby.PauseReplay())
 	version := c.write()
-	if got := must(r.loader.Load(scope.With(request(t), scope.Current), 1)); got.Version != version {
-		t.Errorf("a mutation read %+v, and not its write", got)
+	if got := must(r.loader.Load(scope.With(request(t), scope.Current|scope.Streaming), 1)); got.Version != version {
+		t.Errorf("an event read %+v, and not the write that caused it", got)
 	}
 }
 
