@@ -80,9 +80,25 @@ func TestTimesAndBytesAreWrittenOneWay(t *testing.T) {
 		insert into events values ('2020-01-02 12:00:00.5+09', '2020-01-02 03:04:05', '\x00ff'); commit`)
 	var id []string
 	succeed(t, s.pool.QueryRow(t.Context(), "select new_id from box.fanin_outbox").Scan(&id))
-	if got := strings.Join(id, "|"); got != `2020-01-02 03:00:00.5+00|2020-01-02 03:04:05|\x00ff` {
+	if got := strings.Join(id, "|"); got != `2020-01-02 03:00:00.5+00|2020-01-02 03:04:05|\x00ff|fanin:bytea` {
 		t.Errorf("the id is %s", got)
 	}
+}
+
+func TestByteaIsMarkedForOlderRelays(t *testing.T) {
+	s := newSite(t, "create domain hash as bytea; create table files (hash hash); create table tags (name text)", withRules(
+		outbox.Rule{Table: "files", Columns: []string{"hash"}, Kind: "file"},
+		outbox.Rule{Table: "tags", Columns: []string{"name"}, Kind: "tag"}))
+	s.exec(`insert into files values ('\x00ff'); insert into tags values ('a')`)
+	if s.exec("delete from box.fanin_outbox where (kind, cardinality(new_id)) in (('file', 2), ('tag', 1))") != 2 {
+		t.Error("a domain over bytea must be marked, and text must not")
+	}
+	expect := s.watch(func(group *loaders.Group) {
+		declareKind[[2]byte](group, "file", loaders.Options{})
+		declareKind[string](group, "tag", loaders.Options{})
+	})
+	expect(`update files set hash = '\x0100'`, `file \\x00ff`, `file \\x0100`)
+	expect("insert into tags values ('fanin:bytea')", "every tag")
 }
 
 func TestApplyReportsEveryWrongRule(t *testing.T) {

@@ -27,12 +27,24 @@ var templates = template.Must(template.New("").Funcs(template.FuncMap{
 	"fields": func(row string, columns []string) string {
 		return list(columns, func(column string) string { return row + "." + identifier(column) })
 	},
-	"texts": func(prefix, row string, columns []string) string {
-		return list(columns, func(column string) string {
-			return fmt.Sprintf("concat(%s, %s.%s)", literal(prefix), row, identifier(column))
-		})
-	},
+	"id": idOf,
 }).ParseFS(templateFiles, "*.sql.tmpl"))
+
+// byteaMark follows the parts of an id that holds bytea. A relay of the first release
+// would take the hex for a string key's own text, and miss the entity. With a part
+// too many, it invalidates the kind.
+const byteaMark = "fanin:bytea"
+
+// idOf returns the expression for the id of a trigger's old or new row.
+func idOf(prefix, row string, columns []string) string {
+	texts := list(columns, func(column string) string {
+		return fmt.Sprintf("concat(%s, %s.%s)", literal(prefix), row, identifier(column))
+	})
+	types := list(columns, func(column string) string {
+		return fmt.Sprintf("pg_typeof(coalesce(%s.%s, null))", row, identifier(column)) // of a domain, the base type
+	})
+	return fmt.Sprintf("array[%s] || case when 'bytea'::regtype in (%s) then array[%s] end", texts, types, literal(byteaMark))
+}
 
 func list(names []string, format func(string) string) string {
 	formatted := make([]string, len(names))

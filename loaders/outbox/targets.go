@@ -63,6 +63,9 @@ func (r reader) addID(set map[cache.Target]bool, kind *string, id []string) {
 	switch {
 	case len(id) == 0:
 	case kind != nil:
+		if last := len(id) - 1; id[last] == byteaMark {
+			id = id[:last]
+		}
 		target, err := r.group.Entity(*kind, id...)
 		if err != nil {
 			r.group.Logger().Warn("fanin: the outbox has an id that no loader here can read, so its whole kind is invalidated", "kind", *kind, "error", err)
