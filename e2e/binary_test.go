@@ -80,6 +80,10 @@ func TestTheBinary(t *testing.T) {
 		p := launch(t, exec.Command(binary), "")
 		p.awaitReady()
 		wantIn(t, p.feed(99_999, 1), `"title":"Post 100000"`)
+		for name, want := range map[string]string{"Try": "<title>fanin example", "GraphiQL": `id="graphiql"`} {
+			_, page := p.get(strings.TrimPrefix(p.printed[name], p.url))
+			wantIn(t, page, want)
+		}
 
 		d := &deployment{t: t, db: must(pgxpool.New(t.Context(), p.printed["Postgres"]))}
 		t.Cleanup(d.db.Close)

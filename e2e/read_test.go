@@ -129,9 +129,10 @@ func TestRoutes(t *testing.T) {
 		"/users?ids=1,x":        `"x" is not an id`,
 		"/users?ids=" + strings.Repeat("1,", 1001):               "the limit is 1000",
 		"/query?query=" + url.QueryEscape(`{user(id:2){email}}`): "user2@example.com",
-		"/":        "GraphiQL",
-		"/healthz": "ok",
-		"/metrics": "fanin_",
+		"/":         `<a href="/graphiql">`,
+		"/graphiql": "GraphiQL",
+		"/healthz":  "ok",
+		"/metrics":  "fanin_",
 	} {
 		_, body := in.get(path)
 		wantIn(t, body, want)

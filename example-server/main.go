@@ -70,7 +70,7 @@ func run(addr, cache, policyPath string) error {
 	server := &http.Server{Handler: instance, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
-	fmt.Printf("GraphiQL  http://%[1]s/\nGraphQL   http://%[1]s/query\nDebug     http://%[1]s/debug\n", listener.Addr())
+	fmt.Printf("Try it    %[1]s/\nGraphiQL  %[1]s/graphiql\nGraphQL   %[1]s/query\nDebug     %[1]s/debug\n", "http://"+listener.Addr().String())
 	select {
 	case err = <-failed:
 	case <-ctx.Done():

@@ -1,6 +1,7 @@
 package service
 
 import (
+	_ "embed" // for the front page
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -28,7 +29,8 @@ func routes(group *loaders.Group, store *data.Store, feed *data.Feed) http.Handl
 	router.Use(chimiddleware.Recoverer, viewer, middleware.Scope(group))
 	router.Handle("/query", api.NewHandler(group, store, feed))
 	router.Get("/users", users(group, store))
-	router.Get("/", playground.Handler("fanin", "/query"))
+	router.Get("/", front)
+	router.Get("/graphiql", playground.Handler("fanin", "/query"))
 
 	// A public service serves these on a port that only operators reach.
 	metrics := prometheus.NewRegistry()
@@ -37,6 +39,15 @@ func routes(group *loaders.Group, store *data.Store, feed *data.Feed) http.Handl
 	router.Mount("/debug", middleware.Debug(group))
 	router.Get("/healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	return router
+}
+
+//go:embed front.html
+var frontPage []byte
+
+// front serves a page that needs no internet, which GraphiQL does.
+func front(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	_, _ = w.Write(frontPage) // it fails only if the client has gone
 }
 
 // viewer stands in for authentication: it believes the X-Org-ID header.
