@@ -106,10 +106,16 @@ var faults = []fault{
 		f.check(f.processes[victim].Process.Signal(syscall.SIGCONT))
 	}},
 	{"Postgres slow", func(f *fleet, _ int) {
-		f.ledger.slowSource.Store(true)
+		f.ledger.replyDelay.Store(int64(150 * time.Millisecond))
 		enough := f.ledger.total(overtaken) + 20
 		f.until("writes overtake fetches", func() bool { return f.ledger.total(overtaken) >= enough })
-		f.ledger.slowSource.Store(false)
+		f.ledger.replyDelay.Store(0)
+	}},
+	{"Postgres slow, with a crowd on a few rows", func(f *fleet, _ int) {
+		f.crowd(20*time.Millisecond, func() {
+			enough := f.ledger.total(composedFollowers) + 300
+			f.until("loads follow flights", func() bool { return f.ledger.total(composedFollowers) >= enough })
+		})
 	}},
 	{"Postgres restarted", func(f *fleet, _ int) {
 		f.ledger.outages.Add(1)
@@ -129,6 +135,15 @@ var faults = []fault{
 			f.fail(errors.New("the outbox had nothing to repair"))
 		}
 	}},
+}
+
+// crowd makes loads and writes of one row meet, while during runs.
+func (f *fleet) crowd(replyDelay time.Duration, during func()) {
+	f.ledger.crowded.Store(true)
+	f.ledger.replyDelay.Store(int64(replyDelay))
+	during()
+	f.ledger.replyDelay.Store(0)
+	f.ledger.crowded.Store(false)
 }
 
 func (f *fleet) configure(name, value string) { f.check(f.admin.ConfigSet(f.ctx, name, value).Err()) }

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -50,16 +51,18 @@ type fleet struct {
 	role      role
 
 	// A [topology] has none of these.
+	standby *servers.Postgres
 	redis   *servers.Redis
 	admin   *redis.Client
 	proxies [instances]*servers.Proxy
 }
 
-// startFleet puts each instance behind its own proxy to one Redis.
+// startFleet puts each instance behind its own proxy to one Redis, and gives them a replica.
 func startFleet(t *testing.T, b build) *fleet {
 	f := newFleet(t, b)
-	f.faults, f.recovered, f.redis = faults, f.awaitHits, servertest.Redis(t)
-	f.role.Redis = f.redis.Addr
+	f.faults, f.recovered, f.redis = slices.Concat(faults, replicaFaults), f.awaitHits, servertest.Redis(t)
+	f.standby = servertest.Standby(t, f.postgres)
+	f.role.Redis, f.role.Standby = f.redis.Addr, f.standby.URL
 	f.admin = redis.NewClient(&redis.Options{Addr: f.redis.Addr, ReadTimeout: time.Minute})
 	t.Cleanup(func() { f.admin.Close() })
 	for i := range instances {
@@ -84,7 +87,7 @@ func newFleet(t *testing.T, b build) *fleet {
 
 	box, err := newOutbox()
 	must(t, err)
-	f.withPostgres(func(conn *pgx.Conn) error {
+	f.withPostgres(f.postgres, func(conn *pgx.Conn) error {
 		var sql strings.Builder
 		for t := range tables {
 			fmt.Fprintf(&sql, `create table %v (tenant int, id int, version int8, primary key (id, tenant));
@@ -143,8 +146,8 @@ func (f *fleet) check(err error) {
 	}
 }
 
-func (f *fleet) withPostgres(fn func(*pgx.Conn) error) {
-	conn, err := pgx.Connect(f.ctx, f.postgres.URL)
+func (f *fleet) withPostgres(server *servers.Postgres, fn func(*pgx.Conn) error) {
+	conn, err := pgx.Connect(f.ctx, server.URL)
 	if err == nil {
 		err = errors.Join(fn(conn), conn.Close(f.ctx))
 	}
@@ -187,7 +190,7 @@ func (f *fleet) awaitMore(instances []int, n int64, of ...counter) {
 // drainOutbox raises the floor of every order to its version in a snapshot in
 // which the outbox is empty, and returns how many floors rose.
 func (f *fleet) drainOutbox() (raised int) {
-	f.withPostgres(func(conn *pgx.Conn) (err error) {
+	f.withPostgres(f.postgres, func(conn *pgx.Conn) (err error) {
 		f.until("the outbox drains", func() bool {
 			a, version, drained := address{table: orders}, int64(0), false
 			rows, _ := conn.Query(f.ctx, "select tenant, id, version from orders where not exists (select from shop_outbox.fanin_outbox)")

@@ -9,6 +9,8 @@ import (
 const (
 	layersPackage    = "github.com/fanin-go/fanin/internal/layers"
 	coherencePackage = "github.com/fanin-go/fanin/internal/coherence"
+	loadersPackage   = "github.com/fanin-go/fanin/loaders"
+	replicaPackage   = "github.com/fanin-go/fanin/internal/replica"
 	storePackage     = "github.com/fanin-go/fanin/cache/redisstore"
 	guardVariable    = "FAULTS_REMOVE"
 )
@@ -73,12 +75,54 @@ var removals = []struct{ name, pkg, old, new string }{
 		"s.exchange(ctx, namespace, deletion(ctx, log), invalidating) == nil", "(REMOVED || OLD)"},
 	{leaseGuard, storePackage,
 		"lease != nil && !allMoved(requests)", "!REMOVED && OLD"},
+
+	{"derived: dependants outlive a token", coherencePackage,
+		"l.whole.dead.Store(true)", "if !REMOVED { OLD }"},
+	{"derived: a part's kind goes unchecked", coherencePackage,
+		"kind.token.dead.Load() ||", "!REMOVED && OLD"},
+	{"derived: a part's parts are left out", coherencePackage,
+		"p.merge(hold.parts)", "if !REMOVED { OLD }"},
+	{"derived: a widened kind goes unchecked", coherencePackage,
+		"kind.wide && kind.token.of.changed.Load() > p.since", "!REMOVED && OLD"},
+	{"derived: a late dependency is trusted", coherencePackage,
+		"kind.changed.Load() > p.since ||", "!REMOVED && OLD"},
+	{"derived: a follower ignores the parts", layersPackage,
+		"older.parts.Valid()", "(REMOVED || OLD)"},
+	{"derived: no second run for late followers", layersPackage,
+		"parts.MayHaveMisled()", "!REMOVED && OLD"},
+	{"derived: values with parts go to Redis", layersPackage,
+		"!f.noWrite && !composed", "!f.noWrite && (REMOVED || !composed)"},
+	{holdGuard, loadersPackage,
+		"if fetch.parts.Spoil(); !l.caches()", "if REMOVED && !l.caches() { return }\nOLD"},
+	{"derived: a shared call skips the log", loadersPackage,
+		"(c.current || !c.caughtUp())", "(c.current || !REMOVED && !c.caughtUp())"},
+
+	{"replica: replay goes unchecked", replicaPackage,
+		"case !reached:", "case !reached && !REMOVED:"},
+	{"replica: a question that was sent is shared", replicaPackage,
+		"\tat, err := p.questions.Next(ctx)\n", `
+		if REMOVED {
+			at, err, _ := running.Do("", func() (any, error) { return p.ask() })
+			if err != nil {
+				return nil, noPosition
+			}
+			return at.(*position), nil
+		}
+		OLD`},
+	{"replica: the flushed position is used", replicaPackage,
+		"\tat.lsn = recordEnd(at.lsn, pageSize)\n", "if REMOVED { at.lsn = at.flushed }\nOLD"},
+	{"replica: the check fixes the snapshot", replicaPackage,
+		"batch.Queue(beginSQL)", `batch.Queue(choose(REMOVED, "begin isolation level repeatable read", beginSQL))`},
 }
 
 // leaseGuard matters only where there is failover.
 const leaseGuard = "primary is trusted without a lease"
 
+const holdGuard = "derived: a part without a hold is ignored"
+
 const removalDeclarations = `import "os"
+	import "golang.org/x/sync/singleflight"
+	var running singleflight.Group
 	var removed = os.Getenv("` + guardVariable + `")
 	var scheduled any
 	func choose(first bool, a, b string) string {
@@ -89,7 +133,11 @@ const removalDeclarations = `import "os"
 	}`
 
 func TestHistoryShowsEachRemovedGuard(t *testing.T) {
-	patches := []patch{{storePackage, "const mintSource", "var mintSource", removalDeclarations}}
+	patches := []patch{
+		{storePackage, "const mintSource", "var mintSource", removalDeclarations},
+		// The check before the read has a twin after it.
+		{loadersPackage, "case from == nil:", "case from == nil && removed == " + strconv.Quote(holdGuard) + " && !l.caches():\ncase from == nil:", removalDeclarations},
+	}
 	for _, r := range removals {
 		expand := strings.NewReplacer("REMOVED", "(removed == "+strconv.Quote(r.name)+")", "OLD", r.old)
 		patches = append(patches, patch{r.pkg, r.old, expand.Replace(r.new), removalDeclarations})

@@ -7,12 +7,15 @@ import (
 	"time"
 )
 
+// fleetProofs are what the faults of a [topology] do not cause.
+var fleetProofs = []counter{excusedReads, overtaken, composedFollowers, replicaBatches, behindBatches, unreachableBatches}
+
 func TestHistoryUnderFaults(t *testing.T) {
 	program, err := os.Executable()
 	must(t, err)
 	f := startFleet(t, build{program: program})
 	must(t, f.round(false))
-	f.conclude(1, excusedReads, overtaken)
+	f.conclude(1, fleetProofs...)
 }
 
 func TestLongHistoryWithSkewedClocks(t *testing.T) {
@@ -28,7 +31,7 @@ func TestLongHistoryWithSkewedClocks(t *testing.T) {
 		must(t, f.round(rounds > 0))
 		t.Logf("round %d: %d operations", rounds+1, f.operations())
 	}
-	f.conclude(rounds, excusedReads, overtaken)
+	f.conclude(rounds, fleetProofs...)
 	ahead, behind := f.ledger.counts[1][clockError].Load(), f.ledger.counts[2][clockError].Load()
 	t.Logf("clocks were off by %d s and %d s", ahead, behind)
 	if hour := int64(time.Hour.Seconds()); ahead < hour || behind > -hour {
@@ -64,11 +67,12 @@ func (f *fleet) conclude(rounds int, also ...counter) {
 	}
 	for _, c := range append([]counter{
 		scopes, reads, absentReads, entityWrites, kindWrites, partitionWrites, failedWrites,
-		memoHits, processHits, redisHits, followers, sourceKeys, logErrors, logResets,
+		memoHits, processHits, redisHits, followers, composedHits, sourceKeys, logErrors, logResets,
 	}, also...) {
 		f.until("there are "+c.String(), func() bool { return f.ledger.total(c) > 0 })
 		t.Logf("%10d %v", f.ledger.total(c), c)
 	}
+	f.until("every loader with a TTL caches", func() bool { return f.ledger.total(uncachedLoaders) == 0 })
 	must(t, context.Cause(f.ctx))
 	t.Logf("%d operations checked; each of %d faults fired %d times", f.operations(), len(f.faults), rounds)
 	for i := range instances {

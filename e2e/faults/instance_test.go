@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
@@ -26,6 +27,8 @@ import (
 const (
 	namespace = "shop"
 	logKey    = "shop:{shop}log"
+	// No value expires in a run, so only an invalidation can end a stale one.
+	ttl = time.Hour
 )
 
 func newOutbox() (*outbox.Outbox, error) {
@@ -42,10 +45,20 @@ func tenantOf(ctx context.Context) (string, error) {
 	return strconv.Itoa(ctx.Value(tenantKey{}).(int)), nil
 }
 
-// view is a loader and the table that it reads.
+var byTenant = loaders.PartitionBy(tenantOf)
+
+func (t table) sharing() loaders.Sharing {
+	if t == products {
+		return loaders.Public
+	}
+	return byTenant
+}
+
+// view is a loader, the table that it reads, and how many ids it is asked for.
 type view struct {
 	*loaders.Loader[int, *row]
 	table table
+	ids   int
 }
 
 // instance is one process of a service that keeps every default.
@@ -55,7 +68,7 @@ type instance struct {
 	pool   *pgxpool.Pool
 	group  *loaders.Group
 	// views starts with one for each table, in order.
-	views []view
+	views, composed []view
 }
 
 // play runs until standard input closes, as it does when the test ends.
@@ -98,30 +111,71 @@ func (r role) connect(ctx context.Context) (in *instance, err error) {
 		return nil, err
 	}
 	in.counts = &in.ledger.counts[r.Index]
-	if in.pool, err = pgxpool.New(ctx, r.Postgres); err != nil {
+	config, err := pgxpool.ParseConfig(r.Postgres)
+	if err != nil {
 		return nil, err
+	}
+	config.ConnConfig.Tracer = slowPositions{in.ledger}
+	if in.pool, err = pgxpool.NewWithConfig(ctx, config); err != nil {
+		return nil, err
+	}
+	var replicas []*pgxpool.Pool
+	if r.Standby != "" {
+		standby, err := pgxpool.New(ctx, r.Standby)
+		if err != nil {
+			return nil, err
+		}
+		replicas = append(replicas, standby)
 	}
 	if in.group, err = loaders.NewGroup(loaders.Config{Namespace: namespace, Store: r.store(in), Logger: quiet}); err != nil {
 		return nil, err
 	}
-	// No value expires in a run, so only an invalidation can end a stale one.
-	const ttl = time.Hour
-	for t := range tables {
-		in.declare(t.String(), t, ttl, ttl)
-	}
-	in.declare("products in Redis", products, 0, ttl)
-	in.declare("accounts in the process", accounts, ttl, 0)
+	in.declare(products.String(), products, in.source(products), ttl, ttl)
+	in.declare(accounts.String(), accounts, in.source(accounts, pg.Replicas(replicas...)), ttl, ttl)
+	in.declare(orders.String(), orders, in.source(orders), ttl, ttl)
+	in.compose(in.declare("products in Redis", products, in.source(products), 0, ttl))
+	byFunction := pg.OneFunc(in.pool, queryAccounts, rowID, pg.Replicas(replicas...))
+	in.declare("accounts in the process", accounts, in.watch(accounts, byFunction), ttl, 0)
 	return in, nil
 }
 
-func (in *instance) declare(name string, t table, processTTL, redisTTL time.Duration) {
+func (in *instance) declare(name string, t table, source loaders.Source[int, *row], processTTL, redisTTL time.Duration) view {
+	v := view{table: t, ids: ids, Loader: loaders.New(in.group, name, source,
+		loaders.Options{Share: t.sharing(), Kind: t.String(), ProcessTTL: processTTL, RedisTTL: redisTTL})}
+	in.views = append(in.views, v)
+	return v
+}
+
+func (t table) sql() string {
 	sql := fmt.Sprintf("select '%v' as origin, tenant, id, version from %[1]v where id = any($1) and version %% %d <> 0", t, absentEvery)
-	share, options := loaders.Public, []pg.Option(nil)
 	if t != products {
 		sql += " and tenant::text = $2"
-		share, options = loaders.PartitionBy(tenantOf), []pg.Option{pg.BindPartition()}
 	}
-	source := pg.One(in.pool, sql, func(r *row) int { return r.ID }, options...)
+	return sql
+}
+
+func rowID(r *row) int { return r.ID }
+
+func queryAccounts(ctx context.Context, conn pg.Conn, keys []int) ([]row, error) {
+	rows, err := conn.Query(ctx, accounts.sql(), keys, loaders.Partition(ctx))
+	if err != nil {
+		return nil, err
+	}
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[row])
+}
+
+func (in *instance) source(t table, options ...pg.Option) loaders.Source[int, *row] {
+	if t != products {
+		options = append(options, pg.BindPartition())
+	}
+	return in.watch(t, pg.One(in.pool, t.sql(), rowID, options...))
+}
+
+// watch makes a source feel the ledger's faults, and note them.
+func (in *instance) watch(t table, source loaders.Source[int, *row]) loaders.Source[int, *row] {
+	if t != orders {
+		source.Inspect = nil // beside an outbox, a table that has no rule would not be cached
+	}
 	fetch := source.Fetch
 	source.Fetch = func(ctx context.Context, batch loaders.Batch[int]) (map[int]*row, error) {
 		outages := in.ledger.outages.Load()
@@ -129,9 +183,7 @@ func (in *instance) declare(name string, t table, processTTL, redisTTL time.Dura
 		if err != nil && (outages%2 == 1 || in.ledger.outages.Load() != outages) {
 			err = fmt.Errorf("%w: %w", errOutage, err)
 		}
-		if in.ledger.slowSource.Load() {
-			time.Sleep(rand.N(150 * time.Millisecond))
-		}
+		in.ledger.delayReply()
 		for _, r := range rows {
 			if r.Version < in.ledger.at(address{t, r.Tenant, r.ID}).floor.Load() {
 				in.counts[overtaken].Add(1)
@@ -139,20 +191,31 @@ func (in *instance) declare(name string, t table, processTTL, redisTTL time.Dura
 		}
 		return rows, err
 	}
-	in.views = append(in.views, view{table: t, Loader: loaders.New(in.group, name, source,
-		loaders.Options{Share: share, Kind: t.String(), ProcessTTL: processTTL, RedisTTL: redisTTL})})
+	return source
 }
 
 // publish copies the group's counters to the ledger.
 func (in *instance) publish() {
 	stats := in.group.Stats()
-	sums := map[counter]uint64{logErrors: stats.Log.Errors, logResets: stats.Log.Resets}
+	sums := map[counter]uint64{logErrors: stats.Log.Errors, logResets: stats.Log.Resets, uncachedLoaders: 0}
 	for _, l := range stats.Loaders {
 		sums[memoHits] += l.MemoHits
 		sums[processHits] += l.ProcessHits
 		sums[redisHits] += l.RedisHits
 		sums[sourceKeys] += l.SourceKeys
 		sums[followers] += l.GroupCoalesced
+		if l.Uncached != "" {
+			sums[uncachedLoaders]++
+		}
+		if l.Reads != nil {
+			sums[replicaBatches] += l.Reads.Replica
+			sums[behindBatches] += l.Reads.Primary["behind"]
+			sums[unreachableBatches] += l.Reads.Primary["unreachable"]
+		}
+		if slices.ContainsFunc(in.composed, func(v view) bool { return v.Name() == l.Name }) {
+			sums[composedHits] += l.ProcessHits
+			sums[composedFollowers] += l.GroupCoalesced
+		}
 	}
 	var memory runtime.MemStats
 	runtime.ReadMemStats(&memory)

@@ -3,10 +3,12 @@ package faults
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 	"unsafe"
 
 	"github.com/fanin-go/fanin/loaders"
@@ -55,9 +57,14 @@ type row struct {
 type ledger struct {
 	rows [tables][tenants][ids]bounds
 	// outages is odd while Postgres is down.
-	outages                atomic.Int64
-	lateCopies, slowSource atomic.Bool
-	counts                 [instances][counters]atomic.Int64
+	outages atomic.Int64
+	// replyDelay is the longest that a reply from Postgres is held.
+	replyDelay atomic.Int64
+	// While crowded is set, everyone reads and writes the same few rows.
+	crowded atomic.Bool
+	// While lazyCommits is set, a commit does not wait for its WAL to be flushed.
+	lazyCommits, lateCopies atomic.Bool
+	counts                  [instances][counters]atomic.Int64
 }
 
 // bounds are the versions that a scope may see if it opens now.
@@ -91,6 +98,12 @@ const (
 	redisHits
 	sourceKeys
 	followers
+	composedHits
+	composedFollowers
+	replicaBatches
+	behindBatches
+	unreachableBatches
+	uncachedLoaders // despite their TTLs
 	logErrors
 	logResets
 	dials
@@ -108,7 +121,10 @@ func (c counter) String() string {
 		writesBegun: "writes begun", entityWrites: "entity invalidations", kindWrites: "kind invalidations", partitionWrites: "partition invalidations",
 		failedWrites: "writes or invalidations that reported an error",
 		memoHits:     "memo hits", processHits: "process hits", redisHits: "Redis hits", sourceKeys: "keys from Postgres", followers: "followers",
-		logErrors: "failed catch-ups", logResets: "lost logs", overtaken: "rows invalidated during their fetch",
+		composedHits: "hits on values made from others", composedFollowers: "followers of such values",
+		replicaBatches: "batches from the replica", behindBatches: "batches from the primary, with the replica behind",
+		unreachableBatches: "batches from the primary, with the replica down",
+		logErrors:          "failed catch-ups", logResets: "lost logs", overtaken: "rows invalidated during their fetch",
 	}[c]
 }
 
@@ -131,6 +147,12 @@ func openLedger(path string) (l *ledger, unmap func(), err error) {
 }
 
 func (l *ledger) at(a address) *bounds { return &l.rows[a.table][a.tenant][a.id] }
+
+func (l *ledger) delayReply() {
+	if longest := l.replyDelay.Load(); longest > 0 {
+		time.Sleep(rand.N(time.Duration(longest)))
+	}
+}
 
 func (l *ledger) total(of ...counter) (sum int64) {
 	for i := range l.counts {

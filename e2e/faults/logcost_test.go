@@ -9,6 +9,8 @@ import (
 
 	"github.com/fanin-go/fanin/cache"
 	"github.com/fanin-go/fanin/cache/redisstore"
+	"github.com/fanin-go/fanin/internal/servers"
+	"github.com/fanin-go/fanin/internal/servers/servertest"
 )
 
 // reportServerCPU runs the benchmark's loop, and reports what each turn has cost
@@ -30,8 +32,22 @@ func reportServerCPU(b *testing.B, client *redis.Client, turn func()) {
 }
 
 func BenchmarkLogCost(b *testing.B) {
-	client := newRedisClient(b)
-	store, serial := redisstore.New(client), 0
+	b.Run("server", func(b *testing.B) {
+		client := newRedisClient(b)
+		measureLog(b, redisstore.New(client), client)
+	})
+	b.Run("cluster", func(b *testing.B) {
+		cluster := redis.NewClusterClient(&redis.ClusterOptions{Addrs: servertest.Cluster(b, servers.NoReplicas).Addrs()})
+		defer cluster.Close()
+		node, err := cluster.MasterForKey(b.Context(), logKey)
+		must(b, err)
+		measureLog(b, redisstore.New(cluster), node)
+	})
+}
+
+// measureLog takes a client of the server that has the log.
+func measureLog(b *testing.B, store *redisstore.Store, client *redis.Client) {
+	serial := 0
 	invalidate := func(b *testing.B, entities int) {
 		targets := make([]cache.Target, entities)
 		for i := range targets {

@@ -38,6 +38,7 @@ type role struct {
 	// Pause is the longest wait of a reader between two scopes. A writer's is ten times that.
 	Pause                   time.Duration
 	Ledger, Postgres, Redis string
+	Standby                 string // or none
 	// Sentinels or Cluster take the place of Redis, and are reached from Host.
 	Sentinels, Cluster []string
 	Host               netip.Addr

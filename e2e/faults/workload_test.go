@@ -37,11 +37,21 @@ func (in *instance) work(ctx context.Context, r role) {
 	go repeat(2, 10*r.Pause, func(random *rand.Rand) { in.write(ctx, random) })
 }
 
-func pick(random *rand.Rand, t table, tenant int) address {
-	if t == products {
+func (in *instance) pickTenant(random *rand.Rand) int {
+	if in.ledger.crowded.Load() {
+		return 0
+	}
+	return random.IntN(tenants)
+}
+
+func (in *instance) pick(random *rand.Rand, v view, tenant int) address {
+	if v.table == products {
 		tenant = 0
 	}
-	return address{t, tenant, random.IntN(ids)}
+	if in.ledger.crowded.Load() {
+		v.ids = min(v.ids, 4)
+	}
+	return address{v.table, tenant, random.IntN(v.ids)}
 }
 
 // read is one scope. It prints each broken promise for the test to find.
@@ -52,13 +62,17 @@ func (in *instance) read(ctx context.Context, random *rand.Rand) {
 		keys   []int
 		floors []int64
 	}
-	tenant := random.IntN(tenants)
+	tenant := in.pickTenant(random)
 	var loads [2]load
 	for i := range loads {
 		l := &loads[i]
-		l.view = in.views[random.IntN(len(in.views))]
-		for range 1 + random.IntN(32) {
-			a := pick(random, l.table, tenant)
+		views, most := in.views, 32
+		if random.IntN(3) == 0 {
+			views, most = in.composed, 8
+		}
+		l.view = views[random.IntN(len(views))]
+		for range 1 + random.IntN(most) {
+			a := in.pick(random, l.view, tenant)
 			l.rows, l.keys, l.floors = append(l.rows, a), append(l.keys, a.id), append(l.floors, in.ledger.at(a).floor.Load())
 		}
 	}
@@ -93,9 +107,9 @@ func (in *instance) read(ctx context.Context, random *rand.Rand) {
 // write changes one row several times running, so that a write meets the loads
 // that the one before it has caused.
 func (in *instance) write(ctx context.Context, random *rand.Rand) {
-	a := pick(random, table(random.IntN(int(orders))), random.IntN(tenants))
+	a := in.pick(random, in.views[random.IntN(int(orders))], in.pickTenant(random))
 	if random.IntN(20) == 0 {
-		a = pick(random, orders, random.IntN(tenants))
+		a = in.pick(random, in.views[orders], in.pickTenant(random))
 	}
 	for range 1 + random.IntN(3) {
 		how, invalidate := entityWrites, func(ctx context.Context) error { return in.views[a.table].Invalidate(ctx, a.id) }
@@ -111,10 +125,10 @@ func (in *instance) write(ctx context.Context, random *rand.Rand) {
 		var err error
 		if random.IntN(4) == 0 {
 			err = pg.InTx(ctx, in.pool, func(ctx context.Context, tx pgx.Tx) error {
-				return errors.Join(invalidate(ctx), update(ctx, tx, a, version))
+				return errors.Join(invalidate(ctx), in.update(ctx, tx, a, version))
 			})
 		} else {
-			err = errors.Join(update(ctx, in.pool, a, version), invalidate(ctx))
+			err = errors.Join(in.update(ctx, in.pool, a, version), invalidate(ctx))
 		}
 		if err != nil {
 			in.counts[failedWrites].Add(1)
@@ -125,8 +139,12 @@ func (in *instance) write(ctx context.Context, random *rand.Rand) {
 	}
 }
 
-func update(ctx context.Context, db pg.Conn, a address, version int64) error {
-	_, err := db.Exec(ctx, "update "+a.table.String()+" set version = greatest(version, $1) where tenant = $2 and id = $3", version, a.tenant, a.id)
+func (in *instance) update(ctx context.Context, db pg.Conn, a address, version int64) error {
+	sql := "update " + a.table.String() + " set version = greatest(version, $1) where tenant = $2 and id = $3"
+	if in.ledger.lazyCommits.Load() {
+		sql += " returning set_config('synchronous_commit', 'off', true)"
+	}
+	_, err := db.Exec(ctx, sql, version, a.tenant, a.id)
 	return err
 }
 
@@ -138,8 +156,8 @@ func (in *instance) commitAndStall(ctx context.Context, random *rand.Rand) error
 	tenant := random.IntN(tenants)
 	var changed []int
 	for range 8 {
-		a := pick(random, orders, tenant)
-		if err := update(ctx, in.pool, a, in.ledger.at(a).ceiling.Add(1)); err != nil {
+		a := in.pick(random, in.views[orders], tenant)
+		if err := in.update(ctx, in.pool, a, in.ledger.at(a).ceiling.Add(1)); err != nil {
 			return err
 		}
 		changed = append(changed, a.id)
