@@ -78,7 +78,7 @@ func (l *Loader[K, V]) declareGate() {
 	g, o := l.group, &l.options
 	l.gate = coverage.Gate{
 		Loader: coverage.Loader{
-			Name: l.name, Kind: o.Kind, Rules: l.rules,
+			Name: l.name, Kind: o.Kind, Rules: l.rules, Composed: l.depends.Load,
 			Shared: o.Share.shared, Partitioned: o.Share.partitioned, Folds: o.Spelling&FoldCase != 0,
 		},
 		// The group's logger would drop some of a start-up's errors.

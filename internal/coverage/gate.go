@@ -38,6 +38,8 @@ type Gate struct {
 	Revoke func()
 
 	open atomic.Bool
+	// definitions maps each name in a [Reading]'s Definitions to its latest text.
+	definitions sync.Map
 
 	mu sync.Mutex // guards the rest, and changes to open
 	// round counts the events that outdate an inspection which is under way.
@@ -149,7 +151,7 @@ func (g *Gate) judge(ctx context.Context, request Request, o Outboxes, inspector
 		if inspect == nil {
 			continue
 		}
-		reading, err := work.Try(g.Crew, func() (Reading, error) { return inspect(ctx, request) })
+		reading, err := g.read(ctx, inspect, request)
 		if err != nil {
 			return faults, err
 		}
@@ -158,6 +160,21 @@ func (g *Gate) judge(ctx context.Context, request Request, o Outboxes, inspector
 		}
 	}
 	return faults, nil
+}
+
+// read revokes what was cached under another definition of a view, a function or a
+// policy, since replacing one fires no trigger. Only a request for a plan finds any.
+func (g *Gate) read(ctx context.Context, inspect Inspector, request Request) (Reading, error) {
+	reading, err := work.Try(g.Crew, func() (Reading, error) { return inspect(ctx, request) })
+	redefined := false
+	for name, text := range reading.Definitions {
+		before, known := g.definitions.Swap(name, text)
+		redefined = redefined || known && before != text
+	}
+	if redefined {
+		g.Revoke()
+	}
+	return reading, err
 }
 
 // publish reports whether what was cached must now be revoked. It needs the lock.

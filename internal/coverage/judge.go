@@ -18,6 +18,8 @@ type Loader struct {
 	Shared, Partitioned, Folds bool
 	// Rules are its own.
 	Rules []watch.Rule
+	// Composed reports whether a fetch has loaded, or has named what it depends on.
+	Composed func() bool
 }
 
 // Outboxes is what a group's outboxes watch.
@@ -59,6 +61,10 @@ func (l *Loader) Untagged(r Reading) (faults []error) {
 // not invalidate the loader.
 func (l *Loader) Uncovered(r Reading, rules []watch.Rule) []error {
 	faults := slices.Clone(r.Unwatchable)
+	if r.Bypassed && !l.Composed() {
+		faults = append(faults, errors.New("its query function returned rows without using its Conn, so nothing shows what it reads; "+
+			"run the query on the Conn and not on the pool, or clear the source's Inspect to have it trusted"))
+	}
 	for _, scan := range r.Scans {
 		on := l.rulesOn(scan, rules)
 		if !l.reaches(scan, on) {
@@ -88,11 +94,14 @@ func (l *Loader) Swapped(r Reading, rules []watch.Rule) (faults []error) {
 	return faults
 }
 
+func (l *Loader) concerns(rule watch.Rule) bool {
+	return rule.Kind == l.Kind || rule.Partition && l.Partitioned
+}
+
 // rulesOn returns the rules for the scan's table that can concern the loader.
 func (l *Loader) rulesOn(scan Scan, rules []watch.Rule) []watch.Rule {
 	return slices.DeleteFunc(slices.Clone(rules), func(rule watch.Rule) bool {
-		mine := rule.Kind == l.Kind || rule.Partition && l.Partitioned
-		return !mine || !slices.ContainsFunc(scan.Family, func(t Table) bool {
+		return !l.concerns(rule) || !slices.ContainsFunc(scan.Family, func(t Table) bool {
 			return t.Name == rule.Table && (rule.Schema == watch.AnySchema || rule.Schema == "" && t.Visible || rule.Schema != "" && rule.Schema == t.Schema)
 		})
 	})

@@ -36,6 +36,11 @@ type Reading struct {
 	// Limits names the fields of the key's id that it uses as a limit or an offset.
 	Limits []string
 	Faults []error
+	// Definitions has, by name, the text of each view, function and table's policies that it uses.
+	Definitions map[string]string
+	// Function is set for a query function, which shows its statements as it runs,
+	// and Bypassed once it has returned rows without showing any.
+	Function, Bypassed bool
 }
 
 // Scan is one use of a table.

@@ -3,11 +3,11 @@ package coverage
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 
 	"github.com/fanin-go/fanin/internal/watch"
-	"github.com/fanin-go/fanin/internal/work"
 )
 
 // Report returns all that is wrong with the loader. The declared rules count as if
@@ -26,6 +26,10 @@ func (g *Gate) Report(ctx context.Context, caches bool, declared []watch.Rule) [
 			r.Saw(ctx, "", inspect, nil)
 		}
 	}
+	// A function may show no statement until it has keys, but with no rule at all, none can be covered.
+	if r.function && r.readings == 1 && caches && r.watched && !slices.ContainsFunc(r.rules, g.concerns) && !g.Composed() {
+		r.faults = append(r.faults, fmt.Errorf("no rule watches a table for kind %q; add loaders.Watch for each table that its query function reads", g.Kind))
+	}
 	if g.Reason() != nil && len(r.faults) == 0 {
 		g.Reset(false) // it has been mended
 	}
@@ -39,14 +43,16 @@ type report struct {
 	rules           []watch.Rule
 	caches, watched bool
 
-	adding sync.Mutex // guards faults, since a query function may use goroutines
-	faults []error
+	adding   sync.Mutex // guards the rest, since a query function may use goroutines
+	faults   []error
+	readings int
+	function bool
 }
 
 func (*report) Knows(string) bool { return false }
 
 func (r *report) Saw(ctx context.Context, _ string, now, _ Inspector) {
-	reading, err := work.Try(r.Crew, func() (Reading, error) { return now(ctx, r.request) })
+	reading, err := r.read(ctx, now, r.request)
 	faults := reading.Faults
 	if !errors.Is(err, ErrNeedsPartition) { // or else the first load will tell
 		faults = append(faults, err)
@@ -62,4 +68,5 @@ func (r *report) Saw(ctx context.Context, _ string, now, _ Inspector) {
 	r.adding.Lock()
 	defer r.adding.Unlock()
 	r.faults = append(r.faults, Distinct(faults)...)
+	r.readings, r.function = r.readings+1, r.function || reading.Function
 }

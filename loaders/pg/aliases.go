@@ -19,24 +19,10 @@ type aliases struct {
 	positional bool
 }
 
-// Planning has locked every view that the statement reads, and every table.
-const definitionsSQL = `with locked as (select relation from pg_catalog.pg_locks where pid = pg_catalog.pg_backend_pid() and relation >= 16384)
-select pg_catalog.json_agg(text) from (
-	select pg_catalog.pg_get_viewdef(oid) from pg_catalog.pg_class where relkind = 'v' and oid in (select relation from locked)
-	union all select pg_catalog.pg_get_expr(polqual, polrelid) from pg_catalog.pg_policy where polrelid in (select relation from locked)
-) definitions(text)`
-
-// aliasesOf reads a statement that has just been planned, and the views, policies
-// and functions that its plan may hold.
+// aliasesOf reads a statement together with its views and policies, and the
+// functions that its plan may hold.
 func aliasesOf(ctx context.Context, conn *pgconn.PgConn, text tokens) (aliases, error) {
 	a := aliases{columns: map[string]bool{}, listed: map[string]bool{}}
-	var definitions []string
-	if err := queryJSON(ctx, conn, &definitions, definitionsSQL); err != nil {
-		return a, err
-	}
-	for _, sql := range definitions {
-		text = slices.Concat(text, lex(";"+sql))
-	}
 	inlined, err := routinesOf(ctx, conn, text.calls(), func(r routine, _ bool) bool { return r.Rows && r.Language == "sql" })
 	for _, r := range inlined {
 		text = slices.Concat(text, lex(";"+r.Body))

@@ -2,6 +2,7 @@ package pg
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -27,6 +28,10 @@ type crossing[K comparable] struct {
 
 	// doubtful is set if a crossed row may also be a key's own, in another spelling.
 	doubtful bool
+
+	// omitted is that of the statement's keys, and misfiled is set if a row's key has another.
+	omitted  string
+	misfiled bool
 }
 
 // keyPart is the value of one field of a key.
@@ -36,7 +41,7 @@ type keyPart struct {
 }
 
 func (s *search[K, Row]) newCrossing(keys []K) *crossing[K] {
-	if s.reader.keyOf == nil || len(s.reader.plan.Parts()) < 2 || len(s.batch.Keys) < 2 {
+	if s.reader.keyOf == nil || len(s.reader.plan.Parts()) < 2 || len(s.batch.Keys) < 2 && omittedIn(s.reader.plan, keys[0]) == "" {
 		return nil
 	}
 	c := &crossing[K]{plan: s.reader.plan, canonical: s.batch.Canonical, asked: make(map[K]bool, len(s.batch.Keys))}
@@ -44,7 +49,7 @@ func (s *search[K, Row]) newCrossing(keys []K) *crossing[K] {
 		c.asked[c.canonical(key)] = false
 	}
 	for _, key := range keys {
-		c.asked[c.canonical(key)] = true
+		c.asked[c.canonical(key)], c.omitted = true, omittedIn(s.reader.plan, key)
 	}
 	return c
 }
@@ -58,8 +63,12 @@ func crossingOf[K comparable](ctx context.Context) *crossing[K] {
 // drops reports that the statement was not asked for the rows of a key.
 func (c *crossing[K]) drops(key K) bool {
 	key = c.canonical(key)
-	if here, inBatch := c.asked[key]; inBatch {
-		return !here
+	here, inBatch := c.asked[key]
+	if here {
+		return false
+	}
+	if c.misfiled = c.misfiled || omittedIn(c.plan, key) != c.omitted; inBatch || c.misfiled {
+		return true
 	}
 	if c.parts == nil {
 		c.parts, c.loose = map[keyPart]bool{}, map[string]bool{}
@@ -137,10 +146,46 @@ func (c *crossing[K]) rounds(batch []K) (rounds [][]K) {
 	return rounds
 }
 
-// readAsked reads the rows of some keys, without the crossed ones.
-func (s *search[K, Row]) readAsked(ctx context.Context, keys []K) (all result[K, Row], err error) {
+// omittedIn says which of a key's arguments are NULL.
+func omittedIn[K comparable](plan *keys.Plan[K], key K) (parts string) {
+	for i, part := range plan.Parts() {
+		if !part.ID && plan.Null(&key, i) {
+			parts += string(rune(i))
+		}
+	}
+	return parts
+}
+
+var errOptional = errors.New("pg: a row's key has an argument that was not asked for, or lacks one that was; " +
+	"a row cannot say whether an optional filter was set, so use List or ManyByArgs")
+
+// readAsked reads the rows of some keys, without the crossed ones. Keys that omit
+// different arguments are read apart, or the rows of one could be filed under another.
+func (s *search[K, Row]) readAsked(ctx context.Context, batch []K) (all result[K, Row], _ error) {
+	omitted := func(key K) string { return omittedIn(s.reader.plan, key) }
+	if s.reader.keyOf == nil || len(s.reader.plan.Parts()) < 2 || !slices.ContainsFunc(batch, func(key K) bool { return omitted(key) != "" }) {
+		return s.readAlike(ctx, batch)
+	}
+	for _, group := range keys.GroupBy(batch, omitted) {
+		found, err := s.readAlike(ctx, group)
+		if err != nil {
+			return all, err
+		}
+		all.rows, all.broken = append(all.rows, found.rows...), append(all.broken, found.broken...)
+	}
+	return all, nil
+}
+
+// readAlike is readAsked for keys that omit the same arguments.
+func (s *search[K, Row]) readAlike(ctx context.Context, keys []K) (all result[K, Row], err error) {
 	c := s.newCrossing(keys)
 	found, err := s.readSettled(ctx, keys, c)
+	if err == nil && c != nil && c.misfiled {
+		for _, key := range keys {
+			s.failed.add(s.filed(key), errOptional)
+		}
+		return all, nil
+	}
 	if err != nil || c == nil || !c.doubtful {
 		return found, err
 	}

@@ -32,8 +32,11 @@ func newFunction[K comparable, Row any](db *pgxpool.Pool, query func(context.Con
 					return errNeedsPrimary
 				}
 				checked.attempt.sends(1, nil) // it may have used the pool itself
-				if r.tenancy.schema && len(rows) > 0 {
-					return errSchemaIgnored
+				if len(rows) > 0 {
+					if r.tenancy.schema {
+						return errSchemaIgnored
+					}
+					checked.bypassed(ctx)
 				}
 			}
 			if err == nil {

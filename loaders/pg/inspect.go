@@ -47,7 +47,7 @@ func (r *reader[K, Row]) inspect(ctx context.Context, request coverage.Request) 
 		return reading, nil
 	}
 	if in.sql == "" {
-		if request.Faults {
+		if reading.Function = true; request.Faults {
 			reading.Faults = r.rehearse(ctx, request)
 		}
 		return reading, nil
@@ -142,6 +142,18 @@ func (c *lentConn[K, Row]) saw(ctx context.Context, l loan, sql string, args []a
 	})
 }
 
+// bypassed is told that the function has returned rows without a statement on its Conn.
+func (c *lentConn[K, Row]) bypassed(ctx context.Context) {
+	const noStatement = ""
+	if c.witness != nil && len(c.keys) > 0 && !c.witness.Knows(noStatement) {
+		c.witness.Saw(ctx, noStatement, inspectBypass, inspectBypass)
+	}
+}
+
+func inspectBypass(context.Context, coverage.Request) (coverage.Reading, error) {
+	return coverage.Reading{Bypassed: true}, nil
+}
+
 // partsIn returns what an argument of a query function holds, by its value. In a
 // rehearsal, an empty list may be any part of the id, and a scalar the partition.
 func (c *lentConn[K, Row]) partsIn(arg any) (parts []coverage.Part) {
@@ -223,6 +235,10 @@ func (r *reader[K, Row]) inspectOn(ctx context.Context, conn *pgx.Conn, request 
 }
 
 func hintOf(err *pgconn.PgError) string {
+	const noColumn = "42703"
+	if err.Code == noColumn && strings.Contains(err.Message, "fanin_rows.") {
+		return " (A sort can name only the columns that the query selects.)"
+	}
 	if err.Hint == "" {
 		return ""
 	}

@@ -56,6 +56,11 @@ func Scalar[K comparable, V any](db *pgxpool.Pool, sql string, options ...Option
 
 type scalar[V any] struct{ Value *V }
 
+// misfit stands in for the scanner's error, which would speak of this type's fields.
+func (scalar[V]) misfit() error {
+	return errors.New("the query of a Scalar must select one column; for more, use a struct and List")
+}
+
 var errTwoValues = errors.New("pg: the query of a Scalar returned several rows for one key; use an aggregate, or List")
 
 // newLateral returns a reader that runs a query for each key. Postgres can only

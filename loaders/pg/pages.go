@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fanin-go/fanin/loaders"
@@ -73,7 +74,12 @@ func (p *pager[K, Row]) declare(sql string, paging Paging, options []Option) (er
 	}
 	p.whole = newStatement[K, Row](p.db, p.query.join("fanin_rows.*", p.query.query, "fanin_rows")+"\norder by "+columns.String(), true, options)
 	p.fingerprint = fmt.Sprintf("%s %q %d %d", p.whole.fingerprint, lists, p.defaultSize, p.maxSize)
-	p.spare = spareColumns[Row](p.query.text) // only the user's star counts
+	starred := spareColumns[Row](p.query.text) // only the user's star counts
+	// A column may be there only to sort by.
+	p.spare = func(column pgconn.FieldDescription) bool {
+		return starred != nil && starred(column) ||
+			slices.ContainsFunc(columns, func(c sortColumn) bool { return unquote(c.name) == column.Name }) && lacksField[Row](column)
+	}
 	p.whole.spare = p.spare
 	p.scans, p.read = true, p.readSifted
 	return p.whole.invalid

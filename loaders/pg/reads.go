@@ -90,7 +90,11 @@ func (s *survey) plan(ctx context.Context, text tokens, plan *node, function str
 	if err != nil {
 		return err
 	}
-	given, err := aliasesOf(ctx, s.conn, text)
+	whole, err := s.define(ctx, text)
+	if err != nil {
+		return err
+	}
+	given, err := aliasesOf(ctx, s.conn, whole)
 	if err != nil {
 		return err
 	}

@@ -49,6 +49,9 @@ func newScanner[Row any](rows pgx.Rows, positional bool, spare func(pgconn.Field
 		s.scratch, err = pgx.RowToAddrOfStructByName[Row](probe)
 	}
 	if err != nil {
+		if own, ok := any(new(Row)).(interface{ misfit() error }); ok {
+			return nil, own.misfit()
+		}
 		return nil, fmt.Errorf(`the columns do not match %v (each column needs a field, and each field a column or the tag db:"-"): %w`, reflect.TypeFor[Row](), err)
 	}
 	s.targets, s.plans = probe.targets, make([]pgtype.ScanPlan, len(s.fields))

@@ -90,7 +90,7 @@ type reader[K comparable, Row any] struct {
 	verdicts   verdicts
 	edition    edition
 	inspection inspection
-	// spare is nil unless the statement has a star.
+	// spare is nil if every column needs a field.
 	spare func(pgconn.FieldDescription) bool
 	// keyOf is nil if rows name their key by its position.
 	keyOf func(*Row) K

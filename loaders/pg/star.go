@@ -33,16 +33,17 @@ func spareColumns[Row any](text tokens) func(pgconn.FieldDescription) bool {
 		return nil
 	}
 	return func(column pgconn.FieldDescription) bool {
-		if slices.Contains(items, column.Name) {
-			return false
-		}
-		// An unexported field of that name is a mistake.
-		if slices.ContainsFunc(reflect.VisibleFields(reflect.TypeFor[Row]()), func(f reflect.StructField) bool {
-			return !f.IsExported() && !f.Anonymous && f.Tag.Get("db") != "-" && strings.EqualFold(f.Name, strings.ReplaceAll(column.Name, "_", ""))
-		}) {
-			return false
-		}
-		_, err := pgx.RowToAddrOfStructByNameLax[Row](&targetProbe{fields: []pgconn.FieldDescription{column}})
-		return err != nil
+		return !slices.Contains(items, column.Name) && lacksField[Row](column)
 	}
+}
+
+func lacksField[Row any](column pgconn.FieldDescription) bool {
+	// An unexported field of that name is a mistake.
+	if slices.ContainsFunc(reflect.VisibleFields(reflect.TypeFor[Row]()), func(f reflect.StructField) bool {
+		return !f.IsExported() && !f.Anonymous && f.Tag.Get("db") != "-" && strings.EqualFold(f.Name, strings.ReplaceAll(column.Name, "_", ""))
+	}) {
+		return false
+	}
+	_, err := pgx.RowToAddrOfStructByNameLax[Row](&targetProbe{fields: []pgconn.FieldDescription{column}})
+	return err != nil
 }
