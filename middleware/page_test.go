@@ -103,6 +103,7 @@ func showsAHealthyGroup(t *testing.T, b *browser) {
 	group := newGroup(t, loaders.Config{})
 	users, private := loaders.New(group, "user", echo, cached), loaders.New(group, markup, echo, loaders.Options{})
 	loaders.New(group, "unused", echo, loaders.Options{})
+	group.ReportExecutor(func() loaders.ExecutorStats { return loaders.ExecutorStats{Operations: 7, FallbackFields: 1} })
 	p := b.open(t, group)
 	for range 4 {
 		request(group, func(ctx context.Context) {
@@ -114,7 +115,8 @@ func showsAHealthyGroup(t *testing.T, b *browser) {
 	p.wantFindings(allWell)
 	p.wantSpoken()
 	p.want("body", `fanin shop Live`, `Loads 6/s`, `Fetches 0 pending`, `Capacity 64 MiB Entries 3`, `user public memo process 1 h`,
-		`Process 75%`, regexp.QuoteMeta(markup)+` private`, `Mean keys 3 Queued now 0`, `Wait to leave \d`, `last 4 s`)
+		`Process 75%`, regexp.QuoteMeta(markup)+` private`, `Mean keys 3 Queued now 0`, `Wait to leave \d`, `last 4 s`,
+		`Ran 7 operations\. Left 0 operations and 1 field to gqlgen`)
 	if points := p.eval(`document.querySelector("article polygon.process").points.length`); points != "8" {
 		t.Errorf("the chart of four polls has %s points", points)
 	}

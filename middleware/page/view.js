@@ -105,8 +105,8 @@ function groupTiles({ process, memory, store, breaker, log, outbox, executor, lo
     !outbox ? tile("Outbox lag", "No relay", [], el("p", "soft", "None runs in this instance."), "earlier")
       : tile("Outbox lag", duration(outbox.lagMs), [["Pending", count(outbox.pending)], ["Relayed", count(outbox.relayed)]],
         gauge("source", (s) => s.outbox?.lagMs, duration), outbox.failing || outbox.lagMs >= laggingOutboxMs ? "bad" : ""),
-    executor && tile("Level executor", plural(executor.operations, "operation"),
-      [["Operations left to gqlgen", count(executor.fallbackOperations)], ["Fields left to gqlgen", count(executor.fallbackFields)]], null),
+    executor && el("div", "tile strip", el("h3", "", "Level executor"), el("p", "", `Ran ${plural(executor.operations, "operation")}. ` +
+      `Left ${plural(executor.fallbackOperations, "operation")} and ${plural(executor.fallbackFields, "field")} to gqlgen.`)),
   ].filter(Boolean);
 }
 
