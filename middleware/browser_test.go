@@ -147,11 +147,12 @@ func (b *browser) call(t *testing.T, method string, arguments params, result any
 		if line, err = b.replies.ReadBytes(0); err != nil {
 			break
 		}
+		line = line[:len(line)-1]
 		var reply struct {
 			ID            int
 			Result, Error json.RawMessage
 		}
-		switch err = json.Unmarshal(line[:len(line)-1], &reply); {
+		switch err = json.Unmarshal(line, &reply); {
 		case reply.Error != nil || strings.Contains(string(line), `"exceptionDetails"`):
 			t.Fatalf("%s: %s", method, line)
 		case reply.ID != b.calls:
