@@ -112,8 +112,8 @@ var faults = []fault{
 		f.ledger.replyDelay.Store(0)
 	}},
 	{"Postgres slow, with a crowd on a few rows", func(f *fleet, _ int) {
-		f.crowd(20*time.Millisecond, func() {
-			enough := f.ledger.total(composedFollowers) + 300
+		f.crowd(100*time.Millisecond, func() {
+			enough := f.ledger.total(composedFollowers) + 1000
 			f.until("loads follow flights", func() bool { return f.ledger.total(composedFollowers) >= enough })
 		})
 	}},

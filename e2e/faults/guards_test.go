@@ -136,7 +136,7 @@ func TestHistoryShowsEachRemovedGuard(t *testing.T) {
 	patches := []patch{
 		{storePackage, "const mintSource", "var mintSource", removalDeclarations},
 		// The check before the read has a twin after it.
-		{loadersPackage, "case from == nil:", "case from == nil && removed == " + strconv.Quote(holdGuard) + " && !l.caches():\ncase from == nil:", removalDeclarations},
+		{loadersPackage, "from == timeless:", "from == timeless || removed == " + strconv.Quote(holdGuard) + " && !l.caches():", removalDeclarations},
 	}
 	for _, r := range removals {
 		expand := strings.NewReplacer("REMOVED", "(removed == "+strconv.Quote(r.name)+")", "OLD", r.old)

@@ -69,6 +69,8 @@ type instance struct {
 	group  *loaders.Group
 	// views starts with one for each table, in order.
 	views, composed []view
+	began           time.Time
+	firstFashion    int
 }
 
 // play runs until standard input closes, as it does when the test ends.
@@ -106,7 +108,7 @@ func awaitEndOfInput() error {
 
 func (r role) connect(ctx context.Context) (in *instance, err error) {
 	logging.Disable()
-	in = &instance{}
+	in = &instance{began: time.Now(), firstFashion: instances * r.Index}
 	if in.ledger, _, err = openLedger(r.Ledger); err != nil {
 		return nil, err
 	}

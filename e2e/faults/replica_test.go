@@ -15,10 +15,11 @@ var replicaFaults = []fault{
 		f.check(f.standby.ResumeReplay())
 		f.awaitReplica(10)
 	}},
-	// A delay that a batch waits out keeps the replica in use, and never ahead of need.
 	{"replica delayed, with a crowd on a few rows", func(f *fleet, _ int) {
-		f.delayReplay("8ms")
-		f.crowd(20*time.Millisecond, func() { f.awaitReplica(100) })
+		f.delayReplay("10ms") // which a batch waits out
+		f.crowd(0, func() { f.awaitReplica(100) })
+		f.delayReplay("60ms") // so that replay reaches a position that comes late, but little more
+		f.crowd(150*time.Millisecond, func() { f.awaitReplica(100) })
 		f.delayReplay("0")
 	}},
 	{"replica behind commits that are not flushed", func(f *fleet, _ int) {

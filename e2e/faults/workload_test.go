@@ -54,6 +54,13 @@ func (in *instance) pick(random *rand.Rand, v view, tenant int) address {
 	return address{v.table, tenant, random.IntN(v.ids)}
 }
 
+// inFashion is the one composed loader that a crowd favours for a while, so that
+// many loads meet in its flights.
+func (in *instance) inFashion() []view {
+	turn := in.firstFashion + int(time.Since(in.began)/(250*time.Millisecond))
+	return in.composed[turn%len(in.composed):][:1]
+}
+
 // read is one scope. It prints each broken promise for the test to find.
 func (in *instance) read(ctx context.Context, random *rand.Rand) {
 	type load struct {
@@ -67,7 +74,9 @@ func (in *instance) read(ctx context.Context, random *rand.Rand) {
 	for i := range loads {
 		l := &loads[i]
 		views, most := in.views, 32
-		if random.IntN(3) == 0 {
+		if in.ledger.crowded.Load() && random.IntN(2) == 0 {
+			views, most = in.inFashion(), 8
+		} else if random.IntN(3) == 0 {
 			views, most = in.composed, 8
 		}
 		l.view = views[random.IntN(len(views))]
