@@ -148,8 +148,8 @@ func (m *matcher[K, V]) blame(keys []K, err error) ([]result[V], error) {
 // isolateStrays halves keys that brought a row that nobody asked for, so that
 // one misspelled key, such as "04" for an integer column, fails alone.
 func (m *matcher[K, V]) isolateStrays(ctx context.Context, keys []K) ([]result[V], error) {
-	err := m.loader.errorf("the source returned a row whose key nobody asked for; if the database ignores case, " +
-		"padding or the form of a UUID, set Options.Spelling, and for an integer column use integer keys")
+	err := m.loader.errorf("the source returned a row whose key nobody asked for; check the function that gives a row's key; " +
+		"if the database ignores case, padding or the form of a UUID, set Options.Spelling, and for an integer column use integer keys")
 	switch {
 	case len(keys) == 1:
 		return []result[V]{{Err: err}}, nil
