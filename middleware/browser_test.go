@@ -1,15 +1,11 @@
 package middleware_test
 
 import (
-	"bufio"
-	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"os/exec"
 	"regexp"
 	"strings"
 	"sync/atomic"
@@ -23,21 +19,14 @@ import (
 	"github.com/fanin-go/fanin/middleware"
 )
 
-// browser is headless Chromium, driven over its DevTools pipe. It uses no channel or
-// timer, so a test can drive it from a synctest bubble, where a minute costs nothing.
+// browser shows the debug pages of groups in synctest bubbles, where a minute costs nothing.
 type browser struct {
-	commands *os.File
-	replies  *bufio.Reader
-	calls    int
-	session  string
-
+	*servertest.Browser
 	url string
 	// These are what the server gives next. A bubble's group cannot be called from
 	// outside it, so the test calls the handler, and the server passes that on.
 	answer, document atomic.Pointer[httptest.ResponseRecorder]
 }
-
-type params = map[string]any
 
 // takeOver runs before the page. It holds each poll until the test asks for it, and
 // records what a screen reader would be told and what the page's policy refuses.
@@ -53,10 +42,6 @@ const takeOver = `
 
 func startBrowser(t *testing.T) *browser {
 	t.Helper()
-	chromium, err := exec.LookPath("chromium")
-	if err != nil {
-		servertest.Missing(t, err)
-	}
 	b := &browser{}
 	router := chi.NewRouter() // deep under a prefix
 	router.Mount("/admin/v1/debug", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -78,93 +63,9 @@ func startBrowser(t *testing.T) *browser {
 	t.Cleanup(server.Close)
 	b.url = server.URL + "/admin/v1/debug"
 
-	args := []string{
-		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
-		"--disable-component-update", "--disable-sync", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-		"--user-data-dir=" + t.TempDir(), "--remote-debugging-pipe",
-	}
-	if os.Geteuid() == 0 {
-		args = append(args, "--no-sandbox") // Chromium refuses root otherwise
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
-	t.Cleanup(cancel)
-	cmd := exec.CommandContext(ctx, chromium, append(args, "about:blank")...)
-	theirCommands, commands := pipe(t)
-	replies, theirReplies := pipe(t)
-	cmd.ExtraFiles = []*os.File{theirCommands, theirReplies}
-	// Wait returns when its helpers have closed this too, and so have left the directory.
-	cmd.Stderr, cmd.WaitDelay = &strings.Builder{}, 10*time.Second
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
-	theirReplies.Close()
-	t.Cleanup(func() {
-		commands.Close() // which ends it
-		if err := cmd.Wait(); err != nil {
-			t.Logf("chromium: %v\n%s", err, cmd.Stderr)
-		}
-	})
-	b.commands, b.replies = commands, bufio.NewReader(replies)
-
-	var tab struct{ TargetID, SessionID string }
-	b.call(t, "Target.createTarget", params{"url": "about:blank"}, &tab)
-	b.call(t, "Target.attachToTarget", params{"targetId": tab.TargetID, "flatten": true}, &tab)
-	b.session = tab.SessionID
-	b.call(t, "Page.enable", nil, nil)
-	b.call(t, "Runtime.enable", nil, nil)
-	b.call(t, "Page.addScriptToEvaluateOnNewDocument", params{"source": takeOver}, nil)
+	b.Browser = servertest.OpenBrowser(t)
+	b.Call(t, "Page.addScriptToEvaluateOnNewDocument", servertest.Params{"source": takeOver}, nil)
 	return b
-}
-
-func pipe(t *testing.T) (r, w *os.File) {
-	t.Helper()
-	r, w, err := os.Pipe()
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() {
-		r.Close()
-		w.Close()
-	})
-	return r, w
-}
-
-// call sends one command and waits for its reply. A script's error fails the test.
-func (b *browser) call(t *testing.T, method string, arguments params, result any) {
-	t.Helper()
-	b.calls++
-	command, err := json.Marshal(struct {
-		ID      int    `json:"id"`
-		Session string `json:"sessionId,omitempty"`
-		Method  string `json:"method"`
-		Params  params `json:"params,omitempty"`
-	}{b.calls, b.session, method, arguments})
-	if err == nil {
-		_, err = b.commands.Write(append(command, 0))
-	}
-	for err == nil {
-		var line []byte
-		if line, err = b.replies.ReadBytes(0); err != nil {
-			break
-		}
-		line = line[:len(line)-1]
-		var reply struct {
-			ID            int
-			Result, Error json.RawMessage
-		}
-		switch err = json.Unmarshal(line, &reply); {
-		case reply.Error != nil || strings.Contains(string(line), `"exceptionDetails"`):
-			t.Fatalf("%s: %s", method, line)
-		case reply.ID != b.calls:
-		case result == nil:
-			return
-		default:
-			if err = json.Unmarshal(reply.Result, result); err == nil {
-				return
-			}
-		}
-	}
-	t.Fatalf("%s: %v", method, err)
 }
 
 // page is the debug page of a group, in the browser.
@@ -181,7 +82,7 @@ func (b *browser) open(t *testing.T, group *loaders.Group) *page {
 	p := &page{browser: b, t: t, group: group}
 	b.document.Store(get(t.Context(), middleware.Debug(group), "Accept", "text/html"))
 	p.ask()
-	b.call(t, "Page.navigate", params{"url": b.url}, nil)
+	b.Call(t, "Page.navigate", servertest.Params{"url": b.url}, nil)
 	p.eval("opened")
 	p.check()
 	return p
@@ -225,12 +126,9 @@ func (p *page) check() {
 	}
 }
 
-// eval returns an expression's value as text, once its promise has settled.
 func (p *page) eval(expression string) string {
 	p.t.Helper()
-	var reply struct{ Result struct{ Value string } }
-	p.call(p.t, "Runtime.evaluate", params{"expression": "Promise.resolve(" + expression + ").then(String)", "awaitPromise": true}, &reply)
-	return reply.Result.Value
+	return p.Eval(p.t, expression)
 }
 
 // text returns what is shown in the first element that a selector matches.
@@ -262,14 +160,5 @@ func (p *page) wantSpoken(announcements ...string) {
 	p.t.Helper()
 	if got := p.eval(`spoken.splice(0).join("|")`); got != strings.Join(announcements, "|") {
 		p.t.Errorf("announced %q, want %q", got, announcements)
-	}
-}
-
-// press presses Tab or Enter.
-func (p *page) press(key string) {
-	p.t.Helper()
-	code := map[string]rune{"Tab": '\t', "Enter": '\r'}[key]
-	for _, event := range []string{"keyDown", "keyUp"} {
-		p.call(p.t, "Input.dispatchKeyEvent", params{"type": event, "key": key, "windowsVirtualKeyCode": code, "text": string(code)}, nil)
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/fanin-go/fanin/internal/memstore"
+	"github.com/fanin-go/fanin/internal/servers/servertest"
 	"github.com/fanin-go/fanin/loaders"
 	"github.com/fanin-go/fanin/loaders/loadertest"
 )
@@ -427,9 +428,7 @@ func givesTheChartToAKeyboard(t *testing.T, b *browser) {
 	users := loaders.New(group, "user", echo, loaders.Options{})
 	request(group, func(ctx context.Context) { users.LoadMany(ctx, keysFrom(0, 4)) })
 	p := b.open(t, group)
-	p.press("Tab") // the period
-	p.press("Tab")
-	p.press("Enter")
+	p.Press(t, servertest.Tab, servertest.Tab, servertest.Enter) // past the period
 	p.want("details[open]", `Keys Batches 1 0 2 0 3 to 5 1 6 to 10 0 .* over 1000 0$`)
 
 	loadOne(group, users, "secret")
@@ -442,7 +441,7 @@ func givesTheChartToAKeyboard(t *testing.T, b *browser) {
 	type property struct{ Value string }
 	type node struct{ Role, Name property }
 	var tree struct{ Nodes []node }
-	p.call(t, "Accessibility.getFullAXTree", nil, &tree)
+	p.Call(t, "Accessibility.getFullAXTree", nil, &tree)
 	for _, want := range []node{
 		{property{"DisclosureTriangle"}, property{"As a table : batch sizes of user"}},
 		{property{"columnheader"}, property{"Batches"}}, {property{"rowheader"}, property{"3 to 5"}}, {property{"cell"}, property{"1"}},
