@@ -36,14 +36,16 @@ func TestAnInvalidatedRowIsNotCachedFromAReplica(t *testing.T) {
 		loaders.Options{Share: loaders.Public, ProcessTTL: time.Hour})
 	servertest.Eventually(t, "a replica's row is cached", func() bool {
 		ok(t, r.loader.Invalidate(t.Context(), 1))
-		return r.sees(0) && r.sees(0) && r.group.Stats().Loaders[0].ProcessHits > 0
+		first, again := r.sees(0), r.sees(0)
+		return first && again && r.group.Stats().Loaders[0].ProcessHits > 0
 	})
 	ok(t, c.standby.PauseReplay())
 	version := c.write()
 	before := r.reads().Primary["behind"]
 	servertest.Eventually(t, "the replica is found behind", func() bool {
 		ok(t, r.loader.Invalidate(t.Context(), 1))
-		return !r.sees(version) && !r.sees(version) && r.reads().Primary["behind"] > before
+		first, again := r.sees(version), r.sees(version)
+		return !first && !again && r.reads().Primary["behind"] > before
 	})
 }
 

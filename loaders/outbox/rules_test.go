@@ -105,9 +105,9 @@ func TestApplyReportsEveryWrongRule(t *testing.T) {
 	s := newSite(t, usersTable, outbox.Config{})
 	err := must(outbox.New(withRules(
 		outbox.Rule{Table: "absent", Kind: "user"},
-		outbox.Rule{Table: "users", Columns: []string{"uid"}, Kind: "user", When: []string{"nmae"}},
+		outbox.Rule{Table: "users", Columns: []string{"uid"}, Kind: "user", When: []string{"nick"}},
 	))).Apply(t.Context(), s.pool)
-	for _, want := range []string{`no table "absent"`, `no column "uid"`, `no column "nmae"`} {
+	for _, want := range []string{`no table "absent"`, `no column "uid"`, `no column "nick"`} {
 		refused(t, err, want)
 	}
 }

@@ -51,6 +51,7 @@ func Start(ctx context.Context, db *pgxpool.Pool, group *loaders.Group, config C
 	_ = group.Sync(ctx)
 	go func() {
 		defer running.Done()
+		defer stop()
 		defer r.db.Close()
 		_ = r.run(relaying) // an attached relay retries everything
 	}()

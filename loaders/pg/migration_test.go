@@ -132,10 +132,10 @@ func TestAStarHidesNoMistake(t *testing.T) {
 	const star = "select * from users where id = any($1)"
 	type misspelled struct {
 		ID   int64
-		Nmae string
+		Nick string
 	}
 	_, err := declare(t, pg.One(d.pool, star, func(m *misspelled) int64 { return m.ID }), loaders.Options{}).Load(request(t), 1)
-	mentions(t, err, "do not match", "Nmae")
+	mentions(t, err, "do not match", "Nick")
 
 	type unexported struct {
 		ID   int64

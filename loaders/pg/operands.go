@@ -26,9 +26,10 @@ func (ts tokens) unwrapped() tokens {
 	for len(ts) > 0 {
 		open := 0
 		for _, t := range ts {
-			if t.text == "(" {
+			switch t.text {
+			case "(":
 				open++
-			} else if t.text == ")" {
+			case ")":
 				open--
 			}
 		}

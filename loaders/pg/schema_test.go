@@ -193,8 +193,8 @@ func TestCheckSeesATenantsTables(t *testing.T) {
 	wantErr(t, check(pg.One(d.pool, "select * from tickets where id = any($1)", userID, schema)), nil)
 	wantErr(t, check(pg.OneFunc(d.pool, usersFrom("select id, name from tickets where id = any($1)"), userID, schema)), nil)
 	wantErr(t, check(pg.One(d.pool, "select * from tickets where id = any($1)", userID, pg.SetSchema(""))), nil)
-	mentions(t, check(pg.One(d.pool, "select id, nmae from tickets where id = any($1)", userID, schema)), "nmae")
-	mentions(t, check(pg.OneFunc(d.pool, usersFrom("select id, nmae from tickets where id = any($1)"), userID, schema)), "nmae")
+	mentions(t, check(pg.One(d.pool, "select id, nick from tickets where id = any($1)", userID, schema)), "nick")
+	mentions(t, check(pg.OneFunc(d.pool, usersFrom("select id, nick from tickets where id = any($1)"), userID, schema)), "nick")
 	mentions(t, check(pg.One(d.pool, "select id, '' as name from posts where id = any($1)", userID, schema)), `.posts" does not exist`)
 
 	exec(t, d.owner, "alter table users add born date")
