@@ -14,6 +14,7 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"uuid"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -99,6 +100,7 @@ type stamp struct {
 	Raw      *[]byte
 	Sum      [16]byte
 	Midnight time.Time
+	Token    uuid.UUID
 }
 
 type stamped struct {
@@ -111,12 +113,12 @@ type stamped struct {
 func TestTimesAndBytesAreIDs(t *testing.T) {
 	pool := database(t, `create table stamps as select '2027-01-05 18:00:00.123456+00'::timestamptz as at, '2027-01-05'::date as day,
 		sha256('a') as hash, '\x005cff'::bytea as raw, decode(md5('a'), 'hex') as sum, '2027-01-05'::date as midnight,
-		1 as version, '{"a": [1]}'::jsonb as doc, null::bytea as parent`)
-	const query = `select * from stamps where (at, day, hash, raw, sum, midnight) in
-		(select * from unnest($1::timestamptz[], $2::date[], $3::bytea[], $4::bytea[], $5::bytea[], $6::date[]))`
+		md5('b')::uuid as token, 1 as version, '{"a": [1]}'::jsonb as doc, null::bytea as parent`)
+	const query = `select * from stamps where (at, day, hash, raw, sum, midnight, token) in
+		(select * from unnest($1::timestamptz[], $2::date[], $3::bytea[], $4::bytea[], $5::bytea[], $6::date[], $7::uuid[]))`
 	key := func(zone *time.Location, extra int) stamp {
 		at := time.Date(2027, 1, 5, 18, 0, 0, 123456000+extra, time.UTC).In(zone)
-		return stamp{at, pgtype.Date{Time: at, Valid: true}, sha256.Sum256([]byte("a")), new([]byte("\x00\\\xff")), md5.Sum([]byte("a")), at.Truncate(24 * time.Hour)}
+		return stamp{at, pgtype.Date{Time: at, Valid: true}, sha256.Sum256([]byte("a")), new([]byte("\x00\\\xff")), md5.Sum([]byte("a")), at.Truncate(24 * time.Hour), md5.Sum([]byte("b"))}
 	}
 	version := 1
 	load := func(loader *loaders.Loader[stamp, *stamped]) {
@@ -133,9 +135,9 @@ func TestTimesAndBytesAreIDs(t *testing.T) {
 	version = 2
 	load(loader)
 
-	id := make([]string, 6)
-	equal(t, pool.QueryRow(t.Context(), "update stamps set version = 3 returning at::text, day::text, hash::text, raw::text, sum::text, midnight::text").
-		Scan(&id[0], &id[1], &id[2], &id[3], &id[4], &id[5]), nil)
+	id := make([]string, 7)
+	equal(t, pool.QueryRow(t.Context(), "update stamps set version = 3 returning at::text, day::text, hash::text, raw::text, sum::text, midnight::text, token::text").
+		Scan(&id[0], &id[1], &id[2], &id[3], &id[4], &id[5], &id[6]), nil)
 	equal(t, g.Invalidate(t.Context(), must(g.Entity("loader", id...))), nil)
 	version = 3
 	load(loader)

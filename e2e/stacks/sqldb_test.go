@@ -263,6 +263,19 @@ func TestASwappedSourceNeedsNoDatabase(t *testing.T) {
 	wantName(loadertest.Swap(request(t), t, users, map[int64]*User{1: {1, "Zed"}}), t, users, 1, "Zed")
 }
 
+func TestATransactionScansWhatOnlyTheDriverCan(t *testing.T) {
+	f := newFixture(t, "pgx")
+	wantErr(t, sqldb.InTx(t.Context(), f.db, func(ctx context.Context, tx *sql.Tx) error {
+		var (
+			title string
+			tags  []string
+		)
+		err := tx.QueryRowContext(ctx, "select title, tags from posts where id = 1").Scan(&title, &tags)
+		equal(t, append(tags, title), []string{"a", "b", "first"})
+		return err
+	}), nil)
+}
+
 func TestASharedLoaderRefusesAPrimaryThatBecameAStandby(t *testing.T) {
 	server := servertest.OwnPostgres(t)
 	f := &fixture{db: open(t, "postgres", server.URL), group: loadertest.NewGroup(t, loaders.Config{})}

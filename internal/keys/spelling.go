@@ -7,8 +7,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 	"unsafe"
-
-	"github.com/google/uuid"
+	"uuid"
 )
 
 // Spelling says which strings name the same id. It is a set of bits.

@@ -6,8 +6,7 @@ import (
 	"strconv"
 	"time"
 	"unsafe"
-
-	"github.com/google/uuid"
+	"uuid"
 )
 
 // The text of an id is its parts joined by commas, with commas and backslashes

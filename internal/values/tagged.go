@@ -10,8 +10,7 @@ import (
 	"reflect"
 	"sync"
 	"time"
-
-	"github.com/google/uuid"
+	"uuid"
 )
 
 // tagged comes before a type's tag and its value. MessagePack never uses this

@@ -64,11 +64,18 @@ func (o *Outbox) connect(db *pgxpool.Pool, group *loaders.Group) (*relay, error)
 }
 
 // ownConnection returns a pool of one, which connects when it is first used.
-func ownConnection(db *pgxpool.Pool) (*pgxpool.Pool, error) {
-	config := db.Config()
-	config.MaxConns, config.MinConns, config.MinIdleConns = 1, 0, 0
-	config.ConnConfig.Tracer = nil // polls would drown the application's statements
-	own, err := pgxpool.NewWithConfig(context.Background(), config)
+func ownConnection(db *pgxpool.Pool) (own *pgxpool.Pool, err error) {
+	// It has no tracer, since polls would drown the application's statements.
+	if config := db.Config(); config.New2Options != nil {
+		options := *config.New2Options
+		options.MaxConns, options.MinConns, options.MinIdleConns = 1, new(int32), new(int32)
+		options.Connection.Tracer = nil
+		own, err = pgxpool.New2(context.Background(), config.ConnString(), options)
+	} else {
+		config.MaxConns, config.MinConns, config.MinIdleConns = 1, 0, 0
+		config.ConnConfig.Tracer = nil
+		own, err = pgxpool.NewWithConfig(context.Background(), config)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("outbox: %w", err)
 	}

@@ -64,6 +64,17 @@ func TestStartRelaysWhatTheLoadersWatch(t *testing.T) {
 	}
 }
 
+func TestStartTakesAPoolFromNew2(t *testing.T) {
+	s := newSite(t, usersTable, outbox.Config{})
+	s.pool = must(pgxpool.New2(t.Context(), s.url, pgxpool.Options{MinConns: new(int32(2))}))
+	t.Cleanup(s.pool.Close)
+	i := s.watching(newStore(t, servertest.Redis(t).Addr)).start(t, s.pool)
+	servertest.Eventually(t, "a hit", func() bool { return i.name(1) == "old" && i.group.Stats().Loaders[0].ProcessHits > 0 })
+	s.exec("update users set name = 'new' where id = 1")
+	succeed(t, i.group.Sync(t.Context()))
+	i.wantName(t, 1, "new")
+}
+
 func TestAWriteIsReadEverywhereAfterSync(t *testing.T) {
 	s, writer, reader := newPair(t)
 	var clients sync.WaitGroup

@@ -4,8 +4,7 @@ import (
 	"database/sql/driver"
 	"fmt"
 	"reflect"
-
-	"github.com/google/uuid"
+	"uuid"
 )
 
 // isList reports an argument that pgx sends as an array.

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 	"reflect"
+	"slices"
 )
 
 // lend gives fn a *sql.Tx whose statements take the session's turns. ORMs want that
@@ -95,6 +96,7 @@ type rows struct {
 	session *session
 	columns []*sql.ColumnType
 	live    *sql.Rows // nil once closed or buffered
+	row     []driver.Value
 	rest    [][]driver.Value
 	err     error
 }
@@ -125,7 +127,10 @@ func (r *rows) release() {
 	r.live, r.session.open = nil, nil
 }
 
-func (r *rows) Next(dest []driver.Value) error {
+// Next is never called, since there is NextRow.
+func (*rows) Next([]driver.Value) error { return errors.ErrUnsupported }
+
+func (r *rows) NextRow() error {
 	r.session.lock()
 	defer r.session.unlock()
 	if r.live != nil {
@@ -133,13 +138,30 @@ func (r *rows) Next(dest []driver.Value) error {
 	}
 	switch {
 	case len(r.rest) > 0:
-		copy(dest, r.rest[0])
-		r.rest = r.rest[1:]
+		r.row, r.rest = r.rest[0], r.rest[1:]
 		return nil
 	case r.err != nil:
 		return r.err
 	}
 	return io.EOF
+}
+
+// ScanColumn leaves to the real driver what only that can scan, such as an array
+// into a slice, for as long as the row is its current one.
+func (r *rows) ScanColumn(scan driver.ScanContext, index int, dest any) error {
+	err := sql.ConvertAssign(scan, dest, r.row[index])
+	if err == nil {
+		return nil
+	}
+	r.session.lock()
+	defer r.session.unlock()
+	if r.live == nil {
+		return err
+	}
+	all := slices.Repeat([]any{new(any)}, len(r.columns))
+	all[index] = dest
+	err = r.live.Scan(all...)
+	return cmp.Or(errors.Unwrap(err), err) // the caller names the column
 }
 
 func (r *rows) Close() error {
