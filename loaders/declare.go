@@ -64,7 +64,7 @@ type Loader[K comparable, V any] struct {
 //
 // New panics if the declaration is wrong, with an error that names the fix.
 func New[K comparable, V any](g *Group, name string, source Source[K, V], options Options, tables ...Watched) *Loader[K, V] {
-	l := &Loader[K, V]{fetcher: fetcher{group: g}, name: name, source: source, options: options}
+	l := &Loader[K, V]{group: g, name: name, source: source, options: options}
 	if err := l.declare(tables); err != nil {
 		panic(l.errorf("%w", err))
 	}

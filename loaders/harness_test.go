@@ -227,8 +227,7 @@ func idsUpTo(n int) []int {
 
 // elapse moves a bubble's clock, and lets everything that was due happen.
 func elapse(d time.Duration) {
-	time.Sleep(d)
-	synctest.Wait()
+	synctest.Sleep(d)
 }
 
 func wantEqual[T any](t *testing.T, what string, got, want T) {

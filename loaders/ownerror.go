@@ -3,6 +3,7 @@ package loaders
 import (
 	"errors"
 	"reflect"
+	"slices"
 	"sync"
 )
 
@@ -23,10 +24,8 @@ func editable(err error) bool {
 	case *maskedError:
 		return editable(e.cause)
 	case interface{ Unwrap() []error }:
-		for _, cause := range e.Unwrap() {
-			if editable(cause) {
-				return true
-			}
+		if slices.ContainsFunc(e.Unwrap(), editable) {
+			return true
 		}
 	}
 	return isRecord(reflect.ValueOf(err)) || editable(errors.Unwrap(err))

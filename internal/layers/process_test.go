@@ -84,8 +84,7 @@ func TestTokensLastOnlyAsLongAsTheirValues(t *testing.T) {
 		if entries, bytes, limit := p.Usage(); entries == 0 || bytes > limit {
 			t.Errorf("%d entries in %d bytes, with a bound of %d", entries, bytes, limit)
 		}
-		time.Sleep(time.Hour)
-		synctest.Wait()
+		synctest.Sleep(time.Hour)
 		if slices.ContainsFunc(holds, coherence.Hold.Valid) {
 			t.Error("a token is left")
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -111,8 +112,8 @@ func (t tenancy) around(ctx context.Context, tx pgx.Tx, partition string, read f
 	if err := read(ctx, tx); err != nil {
 		return err
 	}
-	for i := len(t.settings) - 1; i >= 0; i-- {
-		if _, err := tx.Exec(ctx, setLocal, t.settings[i], before[i]); err != nil {
+	for i, setting := range slices.Backward(t.settings) {
+		if _, err := tx.Exec(ctx, setLocal, setting, before[i]); err != nil {
 			return err
 		}
 	}

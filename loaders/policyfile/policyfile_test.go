@@ -81,8 +81,7 @@ func (s *service) caches(loader *loaders.Loader[int, int]) bool {
 }
 
 func poll(times time.Duration) {
-	time.Sleep(times * pollInterval)
-	synctest.Wait()
+	synctest.Sleep(times * pollInterval)
 }
 
 // logs checks that many polls log one line for each of want, and no more.
@@ -126,8 +125,7 @@ func TestAChangeAppliesAtTheNextPoll(t *testing.T) {
 					s.Fatal("the first policy is not in force")
 				}
 				change(s)
-				time.Sleep(time.Millisecond)
-				synctest.Wait()
+				synctest.Sleep(time.Millisecond)
 				if s.caches(users) {
 					s.Error("the old policy is still in force")
 				}
