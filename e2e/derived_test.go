@@ -13,11 +13,14 @@ func TestAPermissionTakesOneStatementForEachTable(t *testing.T) {
 		const query = `{ posts(after: %d, first: 105) { editableBy(userId: 7) } }`
 		in.query(query, 600) // Statements are judged once.
 		// The posts and their users. With no cache, the permission loads the posts again.
-		for _, most := range []int64{max(2, again), again} {
-			if n := in.statements(func() { in.query(query, 900) }); n > 2*most { // a machine that stalls can split a batch
-				t.Errorf("-cache %s: %d statements, want %d", cache, n, most)
-			}
-		}
+		// A machine that stalls can split a batch, so each try takes new posts.
+		after := 600
+		servertest.Eventually(t, "-cache "+cache+" takes no statement too many", func() bool {
+			after += 300
+			run := func() { in.query(query, after) }
+			cold := in.statements(run)
+			return cold == max(2, again) && in.statements(run) == again
+		})
 	}
 }
 

@@ -72,7 +72,7 @@ func (t Ticket[K, V]) AwaitPeers(ctx context.Context, driver scope.Driver) {
 
 // A computation that waits for something other than a load looks as if it ran. So a
 // cohort looks every lookEvery, and gives up on it if the process is idle, or at
-// the latest after maxLooks.
+// the latest after maxLooks in which none has stopped.
 const lookEvery, maxLooks = time.Millisecond, 10
 
 // cohort is the [scope.Driver] of keys that run apart. It sends their waves when
@@ -134,6 +134,9 @@ func (c *cohort) count(done <-chan struct{}, n int) {
 		if c.waiting[done] -= n; c.waiting[done] == 0 {
 			delete(c.waiting, done)
 		}
+	}
+	if n < 0 {
+		c.looks = 0
 	}
 	c.sendIf(n < 0 && c.running <= 0 && len(c.held) > 0 && !c.waking())
 }
