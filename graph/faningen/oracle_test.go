@@ -86,7 +86,9 @@ func copyTests(t *testing.T, from, to module, dir string) {
 	t.Helper()
 	moved := strings.NewReplacer(
 		gqlgenPath+"/"+testServers, modulePath+"/"+testServers,
-		gqlgenPath+"/"+federation+"/testdata", modulePath+"/"+federation+"/testdata")
+		gqlgenPath+"/"+federation+"/testdata", modulePath+"/"+federation+"/testdata",
+		// Our gqlparser is newer than gqlgen's, and words this validation error differently.
+		`\"EnumTest!\" enum`, `\"EnumTest\" enum`)
 	must(t, fs.WalkDir(os.DirFS(from.dir), dir, func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
