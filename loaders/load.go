@@ -31,6 +31,9 @@ func (l *Loader[K, V]) Load(ctx context.Context, key K) (V, error) {
 		a answer[K, V]
 	)
 	if a.err = l.locateAt(ctx, link, 1, &c); a.err == nil {
+		if !c.private {
+			work.GrowStack() // a private load fits without it
+		}
 		c.start(key, &a)
 	}
 	return c.finish(&a)
