@@ -111,9 +111,16 @@ var removals = []struct{ name, pkg, old, new string }{
 		OLD`},
 	{"replica: the flushed position is used", replicaPackage,
 		"\tat.lsn = recordEnd(at.lsn, pageSize)\n", "if REMOVED { at.lsn = at.flushed }\nOLD"},
-	{"replica: the check fixes the snapshot", replicaPackage,
+	{snapshotGuard, replicaPackage,
 		"batch.Queue(beginSQL)", `batch.Queue(choose(REMOVED, "begin isolation level repeatable read", beginSQL))`},
 }
+
+// snapshotGuard matters only if replay arrives in the microseconds between a check's
+// snapshot and its answer. So some of its checks come early and stall there, and a run
+// that keeps the guard shows that the stall alone does no harm.
+const snapshotGuard, onlyStalls = "replica: the check fixes the snapshot", "nothing removed, and checks stall"
+
+var stalls = "(removed == " + strconv.Quote(snapshotGuard) + " || removed == " + strconv.Quote(onlyStalls) + ")"
 
 // leaseGuard matters only where there is failover.
 const leaseGuard = "primary is trusted without a lease"
@@ -137,6 +144,9 @@ func TestHistoryShowsEachRemovedGuard(t *testing.T) {
 		{storePackage, "const mintSource", "var mintSource", removalDeclarations},
 		// The check before the read has a twin after it.
 		{loadersPackage, "from == timeless:", "from == timeless || removed == " + strconv.Quote(holdGuard) + " && !l.caches():", removalDeclarations},
+		{replicaPackage, "s.await(ctx, at.lsn)", "if !" + stalls + " || at.lsn/8%4 != 0 { s.await(ctx, at.lsn) }", removalDeclarations},
+		{replicaPackage, "batch.Queue(checkSQL)",
+			"batch.Queue(checkSQL + choose(" + stalls + ` && l.replayed.Load() < l.at.lsn, " from pg_sleep(0.02)", ""))`, removalDeclarations},
 	}
 	for _, r := range removals {
 		expand := strings.NewReplacer("REMOVED", "(removed == "+strconv.Quote(r.name)+")", "OLD", r.old)
@@ -160,7 +170,9 @@ func TestHistoryShowsEachRemovedGuard(t *testing.T) {
 			t.Run(r.name, func(t *testing.T) { expectStale(t, startFleet(t, b)) })
 		}
 	}
-	t.Run("nothing removed", func(t *testing.T) { must(t, startFleet(t, without("")).round(true)) })
+	for _, control := range []string{"nothing removed", onlyStalls} {
+		t.Run(control, func(t *testing.T) { must(t, startFleet(t, without(control)).round(true)) })
+	}
 }
 
 func expectStale(t *testing.T, f *fleet) {
