@@ -146,7 +146,7 @@ func (g *Gate) request(o Outboxes) Request {
 
 // judge returns what could make the loader stale, and why it may not have found all.
 func (g *Gate) judge(ctx context.Context, request Request, o Outboxes, inspectors ...Inspector) (faults []error, failure error) {
-	faults = g.Unrelayed(o)
+	faults = g.unrelayed(o)
 	for _, inspect := range inspectors {
 		if inspect == nil {
 			continue
@@ -155,7 +155,7 @@ func (g *Gate) judge(ctx context.Context, request Request, o Outboxes, inspector
 		if err != nil {
 			return faults, err
 		}
-		if faults = slices.Concat(faults, g.Untagged(reading), g.Uncovered(reading, o.Rules)); len(faults) > 0 {
+		if faults = slices.Concat(faults, g.untagged(reading), g.uncovered(reading, o.Rules)); len(faults) > 0 {
 			break
 		}
 	}

@@ -28,8 +28,8 @@ type Outboxes struct {
 	Rules    []watch.Rule
 }
 
-// Unrelayed returns what is wrong between the loader and the outboxes, whatever it reads.
-func (l *Loader) Unrelayed(o Outboxes) (faults []error) {
+// unrelayed returns what is wrong between the loader and the outboxes, whatever it reads.
+func (l *Loader) unrelayed(o Outboxes) (faults []error) {
 	if len(l.Rules) > 0 && !o.Attached {
 		return []error{errors.New("it watches tables, but no outbox is attached to the group; call outbox.Start after declaring the loaders")}
 	}
@@ -47,9 +47,9 @@ func (l *Loader) Unrelayed(o Outboxes) (faults []error) {
 	return faults
 }
 
-// Untagged reports an id that holds an argument, so that no invalidation reaches
+// untagged reports an id that holds an argument, so that no invalidation reaches
 // all of an entity's keys. An id of nothing else names no entity.
-func (l *Loader) Untagged(r Reading) (faults []error) {
+func (l *Loader) untagged(r Reading) (faults []error) {
 	if len(r.Limits) == 0 || len(r.Limits) >= len(l.ID) {
 		return nil
 	}
@@ -57,9 +57,9 @@ func (l *Loader) Untagged(r Reading) (faults []error) {
 		`tag only the fields that name the entity with fanin:"id"`, r.Limits[0])}
 }
 
-// Uncovered returns the writes that would change what a statement reads, and yet
+// uncovered returns the writes that would change what a statement reads, and yet
 // not invalidate the loader.
-func (l *Loader) Uncovered(r Reading, rules []watch.Rule) []error {
+func (l *Loader) uncovered(r Reading, rules []watch.Rule) []error {
 	faults := slices.Clone(r.Unwatchable)
 	if r.Bypassed && !l.Composed() {
 		faults = append(faults, errors.New("its query function returned rows without using its Conn, so nothing shows what it reads; "+
@@ -83,8 +83,8 @@ func (l *Loader) Uncovered(r Reading, rules []watch.Rule) []error {
 	return faults
 }
 
-// Swapped is the part of [Loader.Uncovered] that is a mistake even if nothing is cached.
-func (l *Loader) Swapped(r Reading, rules []watch.Rule) (faults []error) {
+// swappedRules is the part of [Loader.uncovered] that is a mistake even if nothing is cached.
+func (l *Loader) swappedRules(r Reading, rules []watch.Rule) (faults []error) {
 	for _, scan := range r.Scans {
 		on := l.rulesOn(scan, rules)
 		if err := l.swapped(scan, on); err != nil && !l.reaches(scan, on) {

@@ -18,7 +18,7 @@ func (g *Gate) Report(ctx context.Context, caches bool, declared []watch.Rule) [
 	r := &report{Gate: g, request: g.request(o), rules: slices.Concat(o.Rules, declared), caches: caches}
 	inspectors := g.inspectors()
 	g.mu.Unlock()
-	r.faults = g.Unrelayed(o)
+	r.faults = g.unrelayed(o)
 	r.watched = o.Attached || len(g.Rules) > 0
 	r.request.Plan, r.request.Faults, r.request.Witness = true, true, r
 	for _, inspect := range inspectors {
@@ -58,12 +58,12 @@ func (r *report) Saw(ctx context.Context, _ string, now, _ Inspector) {
 		faults = append(faults, err)
 	}
 	if r.Shared {
-		faults = append(faults, r.Untagged(reading)...)
+		faults = append(faults, r.untagged(reading)...)
 	}
 	if r.caches && r.watched {
-		faults = append(faults, r.Uncovered(reading, r.rules)...)
+		faults = append(faults, r.uncovered(reading, r.rules)...)
 	} else {
-		faults = append(faults, r.Swapped(reading, r.rules)...)
+		faults = append(faults, r.swappedRules(reading, r.rules)...)
 	}
 	r.adding.Lock()
 	defer r.adding.Unlock()

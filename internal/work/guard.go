@@ -86,7 +86,7 @@ func Await[T any](ctx context.Context, c *Crew, timeout time.Duration, fn func(c
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	done := make(chan result, 1)
-	c.Go(JobFunc(func() {
+	c.Go(jobFunc(func() {
 		Guarded(c, func() (T, error) { return fn(ctx) }, func(value T, err error) { done <- result{value, err} })
 	}))
 	select {

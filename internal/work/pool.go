@@ -8,11 +8,11 @@ import (
 // Job is what a goroutine of the pool runs.
 type Job interface{ Do() }
 
-// JobFunc is a function as a [Job].
-type JobFunc func()
+// jobFunc is a function as a [Job].
+type jobFunc func()
 
 // Do calls f.
-func (f JobFunc) Do() { f() }
+func (f jobFunc) Do() { f() }
 
 // Go runs job on another goroutine. That is one whose stack has grown already, if
 // any is idle: growing a stack for pgx or go-redis costs more than a small batch.
