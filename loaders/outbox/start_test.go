@@ -21,8 +21,9 @@ import (
 )
 
 // watching returns an instance whose loader watches its table.
-func (s *site) watching(store cache.Store) *instance {
-	group := newGroup(store)
+func (s *site) watching(store cache.Store) *instance { return s.watchingIn(newGroup(store)) }
+
+func (s *site) watchingIn(group *loaders.Group) *instance {
 	s.t.Cleanup(func() { _ = group.Close(context.Background()) })
 	source := pg.One(s.pool, "select id, name from users where id = any($1)", func(u *user) int64 { return u.ID })
 	options := loaders.Options{Share: loaders.Public, ProcessTTL: time.Hour, RedisTTL: time.Hour}
@@ -106,17 +107,24 @@ func TestSyncSeesRowsThatARelayHasClaimed(t *testing.T) {
 }
 
 func TestSyncRenewsTheCallersScopeWhenAnotherRelayTookTheRows(t *testing.T) {
-	s, writer, other := newPair(t)
-	s.exec("delete from box.fanin_outbox")
-	ctx, done := reqscope.Open(t.Context())
-	defer done()
-	must(writer.users.Load(ctx, 1))
-	s.exec("update users set name = 'new' where id = 1")
-	succeed(t, other.group.Sync(t.Context()))
-	s.exec("delete from box.fanin_outbox")
-	succeed(t, writer.group.Sync(ctx))
-	if got := must(writer.users.Load(ctx, 1)).Name; got != "new" {
-		t.Errorf("the scope reads %q", got)
+	for _, staleness := range []time.Duration{0, time.Minute} {
+		s, addr := newSite(t, usersTable, outbox.Config{}), servertest.Redis(t).Addr
+		other := s.watching(newStore(t, addr)).start(t, s.pool)
+		writer := s.watchingIn(must(loaders.NewGroup(loaders.Config{
+			Namespace: "test", Store: newStore(t, addr), MaxStaleness: staleness, ReadTimeout: 5 * time.Second, WriteTimeout: time.Minute,
+		}))).start(t, s.pool)
+		s.exec("delete from box.fanin_outbox")
+		servertest.Eventually(t, "a hit", func() bool { return writer.name(1) == "old" && writer.group.Stats().Loaders[0].ProcessHits > 0 })
+		ctx, done := reqscope.Open(t.Context())
+		t.Cleanup(done)
+		must(writer.users.Load(ctx, 1))
+		s.exec("update users set name = 'new' where id = 1")
+		succeed(t, other.group.Sync(t.Context()))
+		s.exec("delete from box.fanin_outbox")
+		succeed(t, writer.group.Sync(ctx))
+		if got := must(writer.users.Load(ctx, 1)).Name; got != "new" {
+			t.Errorf("with a MaxStaleness of %v, the scope reads %q", staleness, got)
+		}
 	}
 }
 
